@@ -1,4 +1,4 @@
-"""python -m lab up | down | enter NODE [COMMAND...] | crash NODE | boot NODE"""
+"""python -m lab up | down | enter NODE [COMMAND...] | crash NODE | boot NODE | renew NODE"""
 
 import os
 import sys
@@ -22,6 +22,8 @@ def main(words: list[str]) -> None:
             nodes.stop(name)
         case ["boot", name] if name in NODES:
             control.boot(name)
+        case ["renew", name] if name in NODES:
+            control.renew(NODES[name][0])
         case _:
             raise LabError(f"usage: {__doc__}\nnodes: {', '.join(NODES)}")
 

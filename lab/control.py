@@ -5,7 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from lab import gpus, htcondor, logins, nodes, packages, slurm, software
+from lab import bare, gpus, htcondor, logins, nodes, packages, slurm, software
 from lab.images import image
 from lab.layout import CLUSTERS, NODES, Cluster
 from lab.shell import STATE, LabError, run, wait_for, write
@@ -26,7 +26,10 @@ def up() -> None:
         list(pool.map(image, {cluster.suite for cluster in CLUSTERS}))
     down()
     STATE.mkdir(parents=True)
-    _configure()
+    logins.make_keys()
+    logins.write_client()
+    for cluster in CLUSTERS:
+        _configure(cluster)
     nodes.connect_all()
     packages.start([node for _, node in NODES.values() if node.online])
     for name in NODES:
@@ -57,21 +60,33 @@ def boot(name: str) -> None:
         nodes.boot(*NODES[name], packages.wheel_folders() | software.folders())
 
 
-def _configure() -> None:
-    logins.make_keys()
-    logins.write_client()
+def renew(cluster: Cluster) -> None:
+    """As it was when the lab came up."""
+    for node in cluster.nodes:
+        nodes.stop(node.name)
+        shutil.rmtree(node.folder)
+    shutil.rmtree(cluster.shared)
+    _configure(cluster)
+    for node in cluster.nodes:
+        boot(node.name)
+    wait_until_ready(cluster)
+
+
+def _configure(cluster: Cluster) -> None:
     hosts = "".join(f"{node.address} {name}\n" for name, (_, node) in NODES.items())
-    for cluster in CLUSTERS:
-        logins.configure(cluster)
-        scheduler = SCHEDULERS.get(cluster.scheduler or "")
-        for node in cluster.nodes:
-            packages.configure(node)
-            gpus.configure(node)
-            software.configure(cluster, node)
-            write(node.files / "etc/hosts", f"127.0.0.1 localhost\n{hosts}")
-            lines = logins.boot_lines(cluster, node)
-            lines += scheduler.boot_lines(cluster, node) if scheduler else ""
-            lines += software.boot_lines(cluster, node)
-            write(node.files / "boot.sh", f"{lines}exec sleep infinity\n")
-        if scheduler:
-            scheduler.configure(cluster)
+    logins.configure(cluster)
+    scheduler = SCHEDULERS.get(cluster.scheduler or "")
+    for node in cluster.nodes:
+        packages.configure(node)
+        gpus.configure(node)
+        software.configure(cluster, node)
+        write(node.files / "etc/hosts", f"127.0.0.1 localhost\n{hosts}")
+        lines = logins.boot_lines(cluster, node)
+        lines += scheduler.boot_lines(cluster, node) if scheduler else ""
+        lines += software.boot_lines(cluster, node)
+        if cluster.suite == "bare":
+            bare.configure(node)
+            lines += bare.BOOT
+        write(node.files / "boot.sh", f"{lines}exec sleep infinity\n")
+    if scheduler:
+        scheduler.configure(cluster)

@@ -8,12 +8,15 @@ from lab.slurm import WRAPPER
 from lab.software import APPTAINER
 
 CLIENTS = ("condor_submit", "condor_q", "condor_rm", "condor_status")
-COMMON = """
+# To the machine that the lab runs on.
+HARMLESS = """
 ENABLE_KERNEL_TUNING = false
 BASE_CGROUP =
 CONDOR_DEVELOPERS = NONE
 CONDOR_DEVELOPERS_COLLECTOR = NONE
 DISCARD_SESSION_KEYRING_ON_STARTUP = false
+"""
+COMMON = f"""{HARMLESS}
 ENABLE_IPV6 = false
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS, CLAIMTOBE
 SEC_DEFAULT_ENCRYPTION = OPTIONAL

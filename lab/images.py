@@ -13,6 +13,9 @@ PACKAGES = {
     "bookworm": f"{COMMON} slurmdbd mariadb-server dataset-fashion-mnist lmod "
     "podman runc uidmap docker-registry",
     "trixie": f"{COMMON} environment-modules htcondor",
+    # No systemd runs in a node, so Debian's `systemctl` for containers carries out the units.
+    "bare": "openssh-server python3 sudo systemctl systemd-standalone-tmpfiles tcsh libpam-oath "
+    "procps ca-certificates tini",
 }
 
 
@@ -24,7 +27,8 @@ def image(suite: str) -> Path:
         print(f"lab: building the {suite} image; this takes a few minutes, once", flush=True)
         shutil.rmtree(root, ignore_errors=True)
         root.mkdir(parents=True)
-        run("unshare", "--mount", "debootstrap", "--variant=minbase", suite, root)
+        release = "trixie" if suite == "bare" else suite
+        run("unshare", "--mount", "debootstrap", "--variant=minbase", release, root)
         write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
         write(root / "etc/dpkg/dpkg.cfg.d/lab", "force-unsafe-io\npath-exclude=/usr/share/doc/*\n")
         stamp.write_text("")

@@ -149,3 +149,30 @@ nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t card, unsigne
     if (*found) users[0] = (nvmlProcessInfo_t){.pid = -use.pid, .usedGpuMemory = use.memory << 20};
     return NVML_SUCCESS;
 }
+
+/* HTCondor's GPU discovery asks for these too. */
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t card, unsigned *most) {
+    *most = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t card, nvmlClockType_t kind, unsigned *mhz) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t card, nvmlEnableState_t *now,
+                                  nvmlEnableState_t *next) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t card, nvmlPciInfo_t *pci) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t card, nvmlSamplingType_t kind,
+                                  unsigned long long since, nvmlValueType_t *type, unsigned *found,
+                                  nvmlSample_t *samples) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}

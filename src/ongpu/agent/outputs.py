@@ -10,7 +10,7 @@ from .folder import RunFolder
 from .store import Json
 
 QUIET_S = 60  # for which a file must have been left alone, where no node can be asked
-_GROWS = re.compile(r"\.(log|txt|out|err|csv|tsv|jsonl)$|(^|/)events\.out\.tfevents\.[^/]*$")
+GROWS = re.compile(r"\.(log|txt|out|err|csv|tsv|jsonl)$|(^|/)events\.out\.tfevents\.[^/]*$")
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?[^/]*(ckpt|checkpoint|step|epoch)\D?\d[^/]*/")
 
 
@@ -31,7 +31,7 @@ def listing(call: Call, run_id: str) -> Json:
 
 def _cut_off(run: RunFolder) -> List[str]:
     names = (run.read(run.its("exit.json")) or {}).get("was_writing", ())
-    return [name for name in names if not _GROWS.search(name)]
+    return [name for name in names if not GROWS.search(name)]
 
 
 def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
@@ -43,7 +43,7 @@ def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
     if names is None:
         now = store.now(call.root)
         names = [name for name, mark in marks.items() if now - mark[1] / 1e9 < QUIET_S]
-    held = {name for name in names if not _GROWS.search(name)}
+    held = {name for name in names if not GROWS.search(name)}
     folders = tuple(found.group() for found in map(_CHECKPOINT_FOLDER.match, held) if found)
     return [name for name in marks if name in held or name.startswith(folders)]
 
@@ -65,7 +65,7 @@ def send(call: Call, run_id: str, marks: Json, offsets: Json) -> None:
                         call.emit({}, data)
                         at += len(data)
             after = os.lstat(path)
-            has_grown = _GROWS.search(name) and at == mark[0] < after.st_size
+            has_grown = GROWS.search(name) and at == mark[0] < after.st_size
             if has_grown or [after.st_size, after.st_mtime_ns] == mark:
                 end.update(mark=mark, mode=after.st_mode)
         except (FileNotFoundError, PermissionError) as error:

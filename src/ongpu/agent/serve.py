@@ -9,8 +9,8 @@ from .call import Call
 from .store import Json, explain
 
 MODULES = """
-    door edits envs files gpus groups machine metrics modules outputs programs runs samples sift
-    staged staging survey
+    admin door edits envs files gpus groups machine metrics modules offering outputs programs runs
+    samples sift staged staging survey
 """
 
 

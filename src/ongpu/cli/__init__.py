@@ -12,9 +12,11 @@ from ongpu.cli import (
     env,
     follow,
     gpus,
+    hosts,
     interactive,
     prepare,
     run,
+    serve,
     site,
     study,
     understand,
@@ -36,7 +38,8 @@ SECTIONS: dict[str, list[click.Command]] = {
         *(follow.cancel, follow.pull, run.rerun, follow.clean),
     ],
     "Understand": [understand.why, understand.report, doctor.doctor, gpus.gpus],
-    "Prepare": [site.site, env.env, data.data, prepare.import_, prepare.example],
+    "Prepare": [site.site, env.env, data.data, hosts.hosts, prepare.import_, prepare.example],
+    "Share": [serve.serve],
 }
 
 

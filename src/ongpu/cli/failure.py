@@ -1,14 +1,12 @@
-"""Whatever goes wrong ends as findings, never as a traceback."""
+"""How a command ends when it has failed, or was mistyped."""
 
-import errno
 import sys
-import traceback
 
 import click
 
 from ongpu.cli.options import Mode
 from ongpu.cli.terminal import print_json, terminal
-from ongpu.model.findings import Error, Finding, error, nearest
+from ongpu.model.findings import Finding, error, findings_of, nearest
 
 # Options of sbatch that are no near spelling of ours.
 _ALIASES = {"--mem": "--memory", "--gres": "--gpus", "-p": "--partition", "-A": "--account"}
@@ -16,25 +14,11 @@ _ALIASES |= {"--cpus-per-task": "--cpus", "-c": "--cpus", "-t": "--time", "--mai
 
 
 def report(problem: Exception) -> None:
-    findings = _findings(problem)
+    findings = [_usage(problem)] if isinstance(problem, click.UsageError) else findings_of(problem)
     for finding in findings:
         terminal().notice(finding)
     if Mode.json or (isinstance(problem, click.UsageError) and "--json" in sys.argv):
         print_json({"ok": False, "findings": findings})
-
-
-def _findings(problem: Exception) -> list[Finding]:
-    if isinstance(problem, Error):
-        return problem.findings
-    if isinstance(problem, click.UsageError):
-        return [_usage(problem)]
-    if isinstance(problem, OSError):
-        code = "disk-full" if problem.errno in (errno.ENOSPC, errno.EDQUOT) else "local-error"
-        where = f"{problem.filename}: " if problem.filename else ""
-        return [error(code, f"on this machine: {where}{problem.strerror or problem}")]
-    place = traceback.extract_tb(problem.__traceback__)[-3:]
-    evidence = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in place]
-    return [error("internal-error", f"ongpu failed: {problem!r}", "please report this", evidence)]
 
 
 def _usage(problem: click.UsageError) -> Finding:

@@ -49,24 +49,15 @@ def rerun(
     """
     from ongpu.cli.start import start
     from ongpu.runs import lookup
-    from ongpu.runs.proposal import propose
-    from ongpu.runs.rerun import redraft, regrouped
-    from ongpu.sites import config
-    from ongpu.sites.connection import Connection
-    from ongpu.studies.sweep import as_sweep
+    from ongpu.runs.proposal import Proposal
+    from ongpu.studies.again import again
 
     changes = options.job_of(given)
     with lookup.find(run) as first:
-        again = redraft(first, changes)
-        # Its code is on the host where it ran, so it stays there unless it needs several.
-        several = int(again.job.settings.get("resources", {}).get("nodes", 1)) > 1
-        agent = Connection(config.load(first.agent.site.name)) if several else first.agent
-        group = regrouped(first, failed, changes)
-        if group is None:
-            return start(lambda: [propose(again, agent, force)], detach, dry_run)
-        if group.kind == "scale":
-            return start_study(again, agent, group, force, detach, dry_run)
-        return start(lambda: [as_sweep(propose(again, agent, force), group)], detach, dry_run)
+        made = again(first, changes, failed, force)
+        if isinstance(made, Proposal):
+            return start(lambda: [made], detach, dry_run)
+        return start_study(made, detach, dry_run)
 
 
 @click.command(context_settings=options.ENDS_AT_COMMAND)

@@ -10,7 +10,7 @@ from ongpu.cli.terminal import print_table, terminal
 from ongpu.model.findings import Finding
 from ongpu.model.inventory import Gpus, Partition
 from ongpu.model.status import Status
-from ongpu.model.units import counted, show_bytes, show_roughly, show_time
+from ongpu.model.units import counted, show_ago, show_bytes, show_roughly, show_time
 from ongpu.runs.pull import Pulled
 
 
@@ -79,7 +79,7 @@ def one_run(status: Status) -> None:
         "command": status.command and shlex.join(status.command),
         "asked for": status.request,
         "commit": git and git.commit[:12] + (", with uncommitted changes" if git.dirty else ""),
-        "submitted": status.submitted_at and _ago(status.submitted_at),
+        "submitted": status.submitted_at and show_ago(status.submitted_at),
         "ran for": status.elapsed_s is not None and show_roughly(status.elapsed_s),
         "outputs": waiting_outputs(status) or (status.output_files and "all pulled"),
         "fix": next((finding.fix for finding in status.findings if finding.fix), None),
@@ -98,7 +98,7 @@ def runs(statuses: list[Status]) -> None:
                 state(status),
                 str(status.request.gpus * status.request.nodes) if status.request else "",
                 "" if status.elapsed_s is None else show_roughly(status.elapsed_s),
-                _ago(status.submitted_at) if status.submitted_at else "",
+                show_ago(status.submitted_at) if status.submitted_at else "",
                 f"{counted(files, 'file')}, {size}" if files else "",
             ]
         )
@@ -119,9 +119,3 @@ def _gpus(partition: Partition) -> str:
     shapes = Counter(Gpus(gpus.type, gpus.count) for node in partition.nodes for gpus in node.gpus)
     texts = (f"{g.count} {g.type or 'GPU'} × {counted(n, 'node')}" for g, n in shapes.items())
     return ", ".join(texts) or "none"
-
-
-def _ago(moment: float) -> str:
-    seconds = max(0, time.time() - moment)
-    unit = next(unit for unit in (86400, 3600, 60, 1) if seconds >= unit or unit == 1)
-    return f"{show_time(seconds // unit * unit)} ago"

@@ -7,9 +7,7 @@ import click
 from ongpu.cli import options
 
 if TYPE_CHECKING:
-    from ongpu.model.status import Group
-    from ongpu.runs.draft import Draft
-    from ongpu.sites.connection import Connection
+    from ongpu.studies.scale import Study
 
 
 @click.command(context_settings=options.ENDS_AT_COMMAND)
@@ -73,17 +71,13 @@ def scale(
     group = Group("scale", scale.points(given, repeat))
     agent = Connection(config.load(on))
     drafted = draft(options.job_of(given | group.points[0]), agent, force)
-    return start_study(drafted, agent, group, force, detach, dry_run)
+    return start_study(scale.Study(drafted, agent, group, force), detach, dry_run)
 
 
-def start_study(
-    draft: "Draft", agent: "Connection", group: "Group", force: bool, detach: bool, dry_run: bool
-) -> int:
+def start_study(study: "Study", detach: bool, dry_run: bool) -> int:
     from ongpu.cli.start import print_script, stay_with
     from ongpu.cli.terminal import terminal
-    from ongpu.studies.scale import Study
 
-    study = Study(draft, agent, group, force)
     if dry_run:
         return print_script(study.sizes[-1])
     return stay_with(study.launch(terminal(), detach), detach)

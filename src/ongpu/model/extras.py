@@ -9,6 +9,8 @@ _MODULES = {
     "plots": ("matplotlib",),
     "s3": ("boto3",),
     "oci": ("oci",),
+    "hosts": ("pyinfra",),
+    "web": ("fastapi", "uvicorn"),
 }
 
 

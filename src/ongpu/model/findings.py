@@ -1,5 +1,6 @@
 """The one kind of value for every refusal, warning and piece of advice."""
 
+import errno
 from collections.abc import Iterable
 from typing import Literal
 
@@ -54,6 +55,21 @@ class Error(Exception):
 
 def refuse(code: str, message: str, fix: str | None = None, evidence: Iterable[str] = ()) -> Error:
     return Error(error(code, message, fix, evidence))
+
+
+def findings_of(problem: Exception) -> list[Finding]:
+    """Whatever goes wrong ends as findings, never as a traceback."""
+    if isinstance(problem, Error):
+        return problem.findings
+    if isinstance(problem, OSError):
+        code = "disk-full" if problem.errno in (errno.ENOSPC, errno.EDQUOT) else "local-error"
+        where = f"{problem.filename}: " if problem.filename else ""
+        return [error(code, f"on this machine: {where}{problem.strerror or problem}")]
+    import traceback
+
+    place = traceback.extract_tb(problem.__traceback__)[-3:]
+    evidence = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in place]
+    return [error("internal-error", f"ongpu failed: {problem!r}", "please report this", evidence)]
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ongpu.model import settings
+from ongpu.model import data, settings
 from ongpu.model.findings import refuse
 from ongpu.model.settings import Layer, Rule
 from ongpu.model.text import decode, parse_toml
@@ -15,6 +15,7 @@ LARGEST = 1 << 20
 
 def read(path: Path) -> Layer:
     rules = {**settings.JOB, "on": settings.Each(settings.label, settings.JOB)}
+    rules["uploads"] = settings.list_of(data.target)
     return read_settings(path, rules, "bad-job-file")
 
 
@@ -22,12 +23,12 @@ def read_settings(path: Path, rules: dict[str, Rule], code: str) -> Layer:
     shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST + 1)
+            content = file.read(LARGEST + 1)
     except OSError as problem:
         raise refuse(code, f"cannot read {shown}: {problem.strerror}", "check the path") from None
-    if len(data) > LARGEST:
+    if len(content) > LARGEST:
         raise refuse(code, f"{shown} is over 1 MB, so it is no settings file", "check the path")
-    document = parse_toml(decode(data), shown, code)
+    document = parse_toml(decode(content), shown, code)
     _check_format(document.pop("format", FORMAT), shown, code)
     layer: Layer = settings.validate(document, rules, code, lambda at: f"{shown}: {'.'.join(at)}")
     return layer

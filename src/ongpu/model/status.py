@@ -32,6 +32,13 @@ class Group(msgspec.Struct, frozen=True):
     max_parallel: int | None = None
 
 
+class Ticket(msgspec.Struct, frozen=True):
+    """Hashes of a caller's idempotency key, and of what it asked for."""
+
+    key: str
+    request: str
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """`run.json`: what was asked for. Written once."""
 
@@ -56,6 +63,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     group: Group | None = None
     of: Literal["sweep", "scale"] | None = None
     values: dict[str, str] | None = None  # its point in that group
+    ticket: Ticket | None = None
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):

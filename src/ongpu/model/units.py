@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_WORDS = "days|day|d|hours|hour|hrs|hr|h|minutes|minute|mins|min|m|seconds|second|secs|sec|s"
@@ -84,6 +85,12 @@ def show_time(seconds: float) -> str:
 def show_roughly(seconds: float) -> str:
     step = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1
     return show_time(max(0, seconds) // step * step if step > 1 else max(0, seconds))
+
+
+def show_ago(moment: float) -> str:
+    seconds = max(0, time.time() - moment)
+    unit = next(unit for unit in (86400, 3600, 60, 1) if seconds >= unit or unit == 1)
+    return f"{show_time(seconds // unit * unit)} ago"
 
 
 def show_memory(megabytes: int) -> str:

@@ -15,7 +15,17 @@ from ongpu.runs.launch import launch
 from ongpu.runs.proposal import Proposal, propose
 from ongpu.runs.submit import Doubt
 from ongpu.sites import config, ssh
+from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
+
+
+def sites_of(on: str | None) -> list[Site]:
+    if on is None or not (on == "any" or "," in on):
+        return [config.load(on)]
+    names = config.names() if on == "any" else filter(None, map(str.strip, on.split(",")))
+    if sites := [config.load(name) for name in dict.fromkeys(names)]:
+        return sites
+    raise refuse("bad-option", "--on names no site", "write it like --on iris,tower")
 
 
 def proposals(
@@ -34,12 +44,9 @@ def proposals(
         drafted = draft(job, agent, force, not checking, serves)
         return propose(drafted, agent, force, fresh=checking or several, may_use_cpu=not several)
 
+    sites = sites_of(on)
     if not several:
-        return [ask(Connection(config.load(on)))]
-    names = config.names() if on == "any" else filter(None, map(str.strip, str(on).split(",")))
-    sites = [config.load(name) for name in dict.fromkeys(names)]
-    if not sites:
-        raise refuse("bad-option", "--on names no site", "write it like --on iris,tower")
+        return [ask(Connection(sites[0]))]
     progress.step(f"asking {', '.join(site.address for site in sites)}")
     answers = lookup.side_by_side(sites, ask, may_prompt=False)
     taking, refusals = [], []

@@ -13,7 +13,7 @@ from ongpu.environments.recipe import Lock
 from ongpu.launchers import evidence
 from ongpu.launchers.evidence import Evidence
 from ongpu.model import command, settings
-from ongpu.model.findings import Finding, choose_from, nearest, refuse, warning
+from ongpu.model.findings import Finding, choose_from, error, nearest, refuse, warning
 from ongpu.model.job import Environment, Job, Variant, layer_of
 from ongpu.model.settings import Layer
 from ongpu.model.status import Git, Serves
@@ -76,7 +76,7 @@ def draft(
         project.settings(),
         stated_inputs.from_the_root(layer_of(job), project.subfolder),
     )
-    sections = written.pop("on", {})
+    sections, uploads = written.pop("on", {}), written.pop("uploads", ())
     site = agent.site
     merged = settings.merge(site.defaults, written, sections.get(site.name, {}), given)
     if serves:
@@ -102,6 +102,10 @@ def draft(
     check_parameters(given, merged)
     if needs_command or job.command or "command" in own:
         findings += stated_inputs.faults(merged, project.root, bool(job.in_place))
+    if needs_command and not (job.command or serves):
+        for path in set(uploads) - merged.get("data", {}).keys():
+            message = f"`uploads` names {path}, and nothing is there"
+            findings.append(error("bad-data", message, f"--data {path}=FOLDER"))
     if job.in_place:
         agent = placing.any_host(agent)
         in_place, subfolder = (

@@ -70,10 +70,12 @@ def on_each_site(
     return answers, {name: x for name, x in found.items() if isinstance(x, Finding)}
 
 
-def listing(site: str | None, latest: int | None) -> tuple[list[Status], list[Finding]]:
+def listing(
+    site: str | None, latest: int | None, seconds: int | None = None
+) -> tuple[list[Status], list[Finding]]:
     """The latest runs and every live one, oldest first."""
     answers, failures = on_each_site(
-        lambda agent: statuses(agent, agent.call("runs.listing", latest=latest)), site
+        lambda agent: statuses(agent, agent.call("runs.listing", latest=latest)), site, seconds
     )
     runs = {status.id: status for found in answers.values() for status in found}
     for run_id in index.ids() if failures else ():

@@ -6,6 +6,8 @@ from ongpu import schedulers
 from ongpu.model.findings import Finding
 from ongpu.model.inventory import Gpus, Inventory, Partition, tally
 from ongpu.runs import lookup
+from ongpu.schedulers.direct import Usage
+from ongpu.sites import config
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
 
@@ -39,6 +41,8 @@ def partitions(site: Site) -> tuple[list[Partition], list[Finding]]:
 
 def gpus(site: str | None) -> tuple[list[Offer], list[Finding]]:
     def ask(agent: Connection) -> list[Offer]:
+        if not site and agent.site.pool in config.names() and Usage.of(agent).condor:
+            return []  # its GPUs are counted there
         inventory, address = _inventory(agent), agent.site.address
         nodes = dict.fromkeys(node for part in inventory.partitions for node in part.nodes)
         # A pool's slots may be alike in every way, and still are different slots.

@@ -112,6 +112,7 @@ class Papers:
             group=run.group,
             of="scale" if run.values else None,
             values=run.values,
+            ticket=run.ticket,
         )
 
     @property

@@ -1,8 +1,8 @@
 """A run with everything decided and nothing sent: what `check` judges and `--dry-run` prints."""
 
+import hashlib
 import os
 import re
-import secrets
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from ongpu.model.data import source_of
 from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.job import Request
 from ongpu.model.patterns import output_rules
-from ongpu.model.status import Group
+from ongpu.model.status import Group, Ticket
 from ongpu.model.units import parse_time, show_time
 from ongpu.runs import after, placing, script, software
 from ongpu.runs.draft import Draft
@@ -49,6 +49,8 @@ class Proposal:
     inputs: tuple[Json, ...] = ()  # once they are staged
     tools: tuple[str, ...] = ()  # the keys of Jupyter's environments
     prepares: Literal["own caches", "shared caches"] | None = None  # if it is the run of `prepare`
+
+    ticket: Ticket | None = None
 
     @property
     def launch(self) -> Launch:
@@ -176,7 +178,7 @@ def propose(
         after.live_jobs(draft.after, agent)
     stated = "gpus" in merged.get("resources", {}) or not may_use_cpu
     name = merged.get("name") or script.name_of(merged["command"])
-    run_id, token = new_id(name), secrets.token_hex(16)
+    run_id, token = new_id(name), os.urandom(16).hex()
     first, *others = (
         Proposal(
             draft,
@@ -205,7 +207,9 @@ def _runtimes_for(image: str) -> set[str]:
     return {"singularity"} if image.startswith("/") else {"singularity", "docker"}
 
 
-def new_id(name: str) -> str:
+def new_id(name: str, seed: str | None = None) -> str:
+    """A seed gives the same one in every release."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
     stem = re.sub(r"[^a-z0-9_]+", "-", plain)[:24].strip("-") or "run"
-    return f"{stem}-{''.join(secrets.choice(_ID_LETTERS) for _ in range(6))}"
+    numbers = hashlib.sha256(seed.encode() if seed else os.urandom(16)).digest()[:6]
+    return f"{stem}-{''.join(_ID_LETTERS[n % len(_ID_LETTERS)] for n in numbers)}"

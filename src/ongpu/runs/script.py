@@ -17,7 +17,7 @@ _PYTHON = re.compile(r"python[\d.]*")
 _SCRIPTS = (".py", ".sh", ".ipynb")
 
 
-def _position(words: Sequence[str]) -> int | None:
+def position(words: Sequence[str]) -> int | None:
     """Of the script, where the command is one or has an interpreter run one."""
     if words[0].endswith(_SCRIPTS) or words[0].startswith(("./", "../")):
         return 0
@@ -33,7 +33,7 @@ def _position(words: Sequence[str]) -> int | None:
 
 def main_file(words: Sequence[str], subfolder: str) -> str | None:
     """Its path from the project's root."""
-    at = _position(words)
+    at = position(words)
     if at is None or words[at].startswith("/") or "{run_" in words[at]:
         return None
     return posixpath.normpath(posixpath.join(subfolder, words[at]))
@@ -41,7 +41,7 @@ def main_file(words: Sequence[str], subfolder: str) -> str | None:
 
 def made_portable(words: list[str], project: Project) -> list[str]:
     """A full path to a script of the project means the run's own copy."""
-    at = _position(words)
+    at = position(words)
     if at is None or not words[at].startswith("/"):
         return words
     full = Path(words[at]).parent.resolve() / Path(words[at]).name

@@ -16,6 +16,7 @@ from ongpu.model.job import Request
 from ongpu.model.stack import Gpu
 from ongpu.model.units import counted, show_memory
 from ongpu.schedulers.base import Cause, Placement, Sighting, Submission, unused
+from ongpu.sites import config
 from ongpu.sites.config import LOCAL, Site
 from ongpu.sites.connection import Answer, Connection
 
@@ -164,6 +165,8 @@ def _managed(agent: Connection, usage: Usage) -> list[Finding]:
     """A direct run would take what a scheduler hands out, or load a login node."""
     site = agent.site
     fix = f"ongpu site add pool{f' --ssh {site.ssh}' if site.ssh else ''}, once; then --on pool"
+    if usage.condor and site.pool in config.names():
+        fix = f"--on {site.pool}"
     if "condor_startd" in usage.condor:
         return [error("login-node", f"HTCondor hands out the GPUs of {agent.machine.host}", fix)]
     if usage.condor and not usage.cards:

@@ -105,6 +105,11 @@ class Site:
         return f"{self.name}/{self.host}" if self.host else self.name
 
     @property
+    def pool(self) -> str:
+        """The site that `hosts setup --htcondor` makes of it."""
+        return f"{self.name}-pool"
+
+    @property
     def habits(self) -> Habits:
         return Habits(self.gpu_request, self.name_memory, self.check_limits)
 

@@ -14,6 +14,7 @@ from ongpu.sites import home
 from ongpu.sites.config import Site
 
 KEEP_OPEN = "12h"
+_terminal = "/dev/tty"
 # None of these bears on authentication or on host keys, which stay as the user set them.
 OPTIONS = (
     "ClearAllForwardings=yes",
@@ -34,9 +35,15 @@ def socket_path(site: Site) -> Path:
     return folder / hashlib.sha256(os.fsencode(f"{home.config()}\0{site.ssh}")).hexdigest()[:16]
 
 
+def never_ask() -> None:
+    """For a server, whose terminal nobody watches."""
+    global _terminal
+    _terminal = ""
+
+
 def has_terminal() -> bool:
     try:
-        os.close(os.open("/dev/tty", os.O_RDWR))
+        os.close(os.open(_terminal, os.O_RDWR))
     except OSError:
         return False
     return True
@@ -75,6 +82,13 @@ def _is_open(site: Site, path: Path | None) -> bool:
 def _control(site: Site, verb: str, *options: str) -> bool:
     words = ["ssh", *options, "-O", verb, "--", str(site.ssh)]
     return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def keep_open(site: Site) -> None:
+    """Use the shared connection, if there is one, so that it does not count as idle."""
+    if site.ssh and _is_open(site, socket_path(site)):
+        words = command(site, "true", may_prompt=False, patience=20)[0]
+        subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def log_out(site: Site) -> None:

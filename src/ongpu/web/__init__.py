@@ -1,1 +1,1 @@
-"""Pages. They load nothing, and run no script."""
+"""The report's page, and `serve`: a dashboard and an HTTP API. Nothing loads from elsewhere."""

@@ -1,0 +1,52 @@
+"""`serve`."""
+
+from pathlib import Path
+
+import click
+
+from ongpu.cli import options
+
+
+@click.command()
+@click.option("--job", "jobs", metavar="NAME=PATH", multiple=True, help="Publish that job file.")
+@options.on_sites
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8730, metavar="N", help="Default: 8730."
+)
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Default: this machine only.")
+@click.option("--max-upload", default="10G", metavar="SIZE", help="For each upload. Default: 10G.")
+def serve(jobs: tuple[str, ...], on: str | None, port: int, host: str, max_upload: str) -> None:
+    """Serve a dashboard of your runs, and an HTTP API for platforms."""
+    import ipaddress
+
+    from ongpu.cli.terminal import terminal
+    from ongpu.model import extras, settings, units
+    from ongpu.model.findings import refuse, warning
+    from ongpu.runs import choosing
+
+    extras.require("web", "`serve`")
+    from ongpu.web import guard, server
+    from ongpu.web.service import Service
+
+    files = {x: Path(path).expanduser() for x, path in options.pairs("--job", jobs).items()}
+    if len(files) < len(jobs):
+        raise refuse("bad-option", "--job: two jobs have one name", "give each its own")
+    choosing.sites_of(on)
+    most = settings.validate(max_upload, units.parse_size, "bad-option", lambda _: "--max-upload")
+    service, token, out = Service(files, on, most), guard.token(), terminal()
+    listener = server.listen(host, port)
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        message = f"other machines can reach {address}, and HTTP shows them the token"
+        out.notice(
+            warning("not-encrypted", message, "put a proxy with TLS before it, or use ssh -L")
+        )
+    if ipaddress.ip_address(address).is_unspecified:
+        address = "localhost"
+    base = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    for one in service.jobs():
+        takes = ", ".join((*one.parameters, *(f"an upload at {x}" for x in one.uploads)))
+        out.say(f"published {one.name}" + f", which takes {takes}" * bool(takes))
+    out.say(f"the API is at {base}/v1/openapi.json; the dashboard's link has the token for both")
+    print(f"{base}/#token={token}", flush=True)
+    server.serve(service, token, listener, out)

@@ -1,0 +1,1 @@
+"""`hosts setup`: the one part of ongpu that uses root."""

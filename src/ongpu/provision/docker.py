@@ -1,0 +1,186 @@
+"""`--docker`: Docker and Compose at a version that stays, with logs that do not fill the disk."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from pyinfra.api import operation
+
+from ongpu.model.findings import Finding, error, refuse
+from ongpu.provision import operations
+from ongpu.provision.engine import Step
+from ongpu.provision.machine import Machine
+from ongpu.provision.operations import Commands, ask, download, holds, install, offered, refresh
+
+SETTINGS = "/etc/docker/daemon.json"
+ROTATION = {"max-size": "50m", "max-file": "5"}
+TOOLKIT = "nvidia-container-toolkit"
+_DOCKERS, _NVIDIAS = (
+    "https://download.docker.com/linux",
+    "https://nvidia.github.io/libnvidia-container",
+)
+# The distribution's, and Docker's own: each one's client, and the names that its Compose may have.
+_ENGINES = {
+    "docker.io": ("docker-cli", ("docker-compose-v2", "docker-compose")),
+    "docker-ce": ("docker-ce-cli", ("docker-compose-plugin",)),
+}
+_HELD = [name for engine, (client, _) in _ENGINES.items() for name in (engine, client)]
+
+
+def check_version(version: str) -> None:
+    if not re.fullmatch(r"(\d+(\.\d+){0,2})?", version):
+        raise refuse("bad-option", f"--docker {version} is not a version", "write it like 26.1")
+
+
+def is_of(found: str, wanted: str) -> bool:
+    """`5:26.1.4-1~debian.12` is of 26 and of 26.1, and not of 2."""
+    return not wanted or bool(re.match(rf"(\d+:)?{re.escape(wanted)}(?![\d:])", found))
+
+
+def steps(machine: Machine, version: str) -> list[Step]:
+    machine.insist_on_packages("Docker")
+    engine = Step(
+        f"install Docker {version}".strip() + " and Compose", _install, {"version": version}
+    )
+    found = [engine, Step("hold Docker's version", _hold, follows=(engine,))]
+    found += [Step("install NVIDIA's container toolkit", _toolkit)] * bool(machine.gpus.cards)
+    title = "rotate its logs" + ", and add NVIDIA's runtime" * bool(machine.gpus.cards)
+    found.append(
+        operations.file(f"{title}: {SETTINGS}", SETTINGS, lambda old: _settings(machine, old))
+    )
+    is_running = not machine.run("systemctl is-active docker").status
+    title = "restart Docker, which stops its containers" * is_running
+    state = f"cat {SETTINGS}; dockerd --version; command -v nvidia-ctk"
+    return [
+        *found,
+        operations.service(
+            title or "start Docker, now and at boot", "docker", state, found[:1] + found[2:]
+        ),
+    ]
+
+
+def is_ours(machine: Machine) -> bool:
+    return machine.read(operations.note_of("docker")) is not None
+
+
+def for_htcondor() -> Step:
+    title, is_in = "let HTCondor use Docker", "id -Gn condor | grep -qw docker"
+    return operations.unless(title, is_in, "usermod -aG docker condor")
+
+
+def _settings(machine: Machine, old: str) -> str:
+    """What the keeper has set stays. Drivers that keep no files of their own take no rotation."""
+    try:
+        before = json.loads(old.removeprefix("\ufeff") if old.strip() else "{}")
+        new = {"log-driver": "json-file"} | before
+        if new["log-driver"] in ("json-file", "local"):
+            new["log-opts"] = ROTATION | new.get("log-opts", {})
+        if machine.gpus.cards:
+            ours = {"nvidia": {"path": "nvidia-container-runtime", "args": []}}
+            new["runtimes"] = ours | new.get("runtimes", {})
+    except (ValueError, TypeError) as problem:
+        message = f"{machine.name}: {SETTINGS} is not as Docker reads it: {problem}"
+        raise refuse("setup-failed", message, "mend that file there") from None
+    return old if new == before else json.dumps(new, indent=2) + "\n"
+
+
+def _installed(name: str) -> str:
+    if operations.machine().family == "debian":
+        said = ask(f"dpkg-query -W -f '${{db:Status-Status}} ${{Version}}' {name}")
+        return said.partition(" ")[2] if said.startswith("installed ") else ""
+    return ask(f"rpm -q --qf '%{{VERSION}}' {name}")
+
+
+def _choice(engines: Sequence[str], version: str) -> tuple[str, str] | None:
+    return next(((x, one) for x in engines for one in offered(x) if is_of(one, version)), None)
+
+
+@operation()
+def _install(version: str) -> Commands:
+    machine = operations.machine()
+    engine = next((name for name in _ENGINES if _installed(name)), None)
+    if not engine and holds("command -v dockerd"):
+        message = f"{machine.name} has a Docker that is not from docker.io or docker-ce"
+        raise refuse("setup-failed", message, "remove that one, or leave out --docker")
+    if not engine or not is_of(_installed(engine), version) or not holds("command -v docker"):
+        yield from refresh()
+        if not (found := _choice(sorted(_ENGINES, key=lambda name: name != engine), version)):
+            has = [re.sub(r"^\d+:|[-+~].*", "", x) for name in _ENGINES for x in offered(name)]
+            message = f"{machine.name} can have no Docker {version}"
+            yield from operations.have_curl()
+            if not holds(f"curl -fsI -m 20 {_DOCKERS}/"):
+                message += ": its own repositories lack it, and it does not reach Docker's"
+            else:
+                yield from _add_its_repository()
+                found = _choice(["docker-ce"], version)
+            if not found:
+                raise refuse("setup-failed", message, f"--docker {has[0]}" if has else None)
+        engine, exact = found
+        client, joint = _ENGINES[engine][0], "=" if machine.family == "debian" else "-"
+        of_client = next((x for x in offered(client) if _bare(x) == _bare(exact)), None)
+        if machine.family == "rhel":
+            yield "dnf -y versionlock delete 'docker-ce*' || true"
+        yield from install(
+            f"{engine}{joint}{exact}", *[f"{client}{joint}{of_client}"] * bool(of_client)
+        )
+    if not holds("docker compose version || docker-compose version"):
+        yield from refresh()
+        names = _ENGINES[engine][1]
+        yield from install(next((name for name in names if offered(name)), names[-1]))
+
+
+def _bare(version: str) -> str:
+    return version.rpartition(":")[2]
+
+
+def _add_its_repository() -> Commands:
+    machine = operations.machine()
+    if machine.family == "rhel":
+        system = machine.system if machine.system in ("rhel", "fedora") else "centos"
+        yield from download(
+            f"{_DOCKERS}/{system}/docker-ce.repo", "/etc/yum.repos.d/docker-ce.repo"
+        )
+        return
+    system = "ubuntu" if "ubuntu" in machine.kin else "debian"
+    source = f"{_DOCKERS}/{system} {machine.codename} stable"
+    yield from _add_to_apt("docker", f"{_DOCKERS}/{system}/gpg", source)
+
+
+def _add_to_apt(name: str, key: str, source: str) -> Commands:
+    yield from download(key, path := f"/etc/apt/keyrings/ongpu-{name}.asc")
+    yield f"echo 'deb [signed-by={path}] {source}' > /etc/apt/sources.list.d/ongpu-{name}.list"
+    yield from refresh()
+
+
+@operation()
+def _hold() -> Commands:
+    names = [name for name in _HELD if _installed(name)]
+    if operations.machine().family == "debian":
+        if loose := set(names) - set(ask("apt-mark showhold").split()):
+            yield f"apt-mark hold {' '.join(sorted(loose))}"
+    elif loose := {x for x in names if not re.search(rf"{x}-\d", ask("dnf versionlock list"))}:
+        yield f"dnf -y install 'dnf-command(versionlock)' && dnf versionlock add {' '.join(loose)}"
+
+
+@operation()
+def _toolkit() -> Commands:
+    if _installed(TOOLKIT):
+        return
+    yield from refresh()
+    if not offered(TOOLKIT):  # NVIDIA's CUDA repository has it too
+        if operations.machine().family == "debian":
+            yield from _add_to_apt(
+                "nvidia", f"{_NVIDIAS}/gpgkey", f"{_NVIDIAS}/stable/deb/$(ARCH) /"
+            )
+        else:
+            yield from download(
+                f"{_NVIDIAS}/stable/rpm/{TOOLKIT}.repo", f"/etc/yum.repos.d/{TOOLKIT}.repo"
+            )
+    yield from install(TOOLKIT)
+
+
+def prove(machine: Machine) -> Finding | None:
+    if not machine.run("for n in $(seq 30); do docker info && exit; sleep 1; done; exit 1").status:
+        return None
+    message, fix = f"Docker does not answer on {machine.name}", "there: sudo journalctl -u docker"
+    return error("setup-failed", message, fix, machine.last_words)

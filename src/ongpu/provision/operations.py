@@ -1,0 +1,157 @@
+"""What the steps are made of. Each yields the commands that are still needed, or none."""
+
+import posixpath
+import re
+import time
+from collections.abc import Callable, Generator, Sequence
+from shlex import quote
+from typing import Any
+
+from pyinfra.api import StringCommand, operation
+from pyinfra.context import host
+from pyinfra.operations import apt, dnf
+
+from ongpu.provision.engine import Step, waiting
+from ongpu.provision.machine import Machine
+
+Commands = Generator[Any, None, None]
+STAMP = time.strftime("%Y%m%d-%H%M%S")
+# Not beside the files, where a program that reads a whole folder would read the copies too.
+COPIES = f"/var/backups/ongpu/{STAMP}"
+# A new VM installs its own updates for its first minutes.
+APT_WAITS = "-o DPkg::Lock::Timeout=600"
+_HEADING = "# Written by `ongpu hosts setup`"
+_END = "# End of ongpu's lines"
+
+
+def machine() -> Machine:
+    found: Machine = host.data.machine
+    return found
+
+
+def ask(script: str) -> str:
+    """What it prints, as root; nothing if it fails."""
+    answer = waiting(machine().run, script)
+    return "" if answer.status else answer.out.strip()
+
+
+def holds(script: str) -> bool:
+    return not waiting(machine().run, script).status
+
+
+def keep_a_copy(path: str) -> str:
+    """Of the earliest state, if there is a file. `path` is a word for the shell."""
+    return (
+        f"if [ -e {path} -o -L {path} ] && [ ! -e {COPIES}{path} ]; then "
+        f"mkdir -p /var/backups; install -d -m 700 /var/backups/ongpu {COPIES} && "
+        f"cp -a --parents {path} {COPIES}; fi"
+    )
+
+
+def file(
+    title: str, path: str, text: str | Callable[[str], str], mode: str = "644", own: bool = False
+) -> Step:
+    """`text` may be made from what is there. An `own` file is the user's, and so is its copy."""
+    edit = text if callable(text) else lambda _: text
+    return Step(title, _file, {"path": path, "edit": edit, "mode": mode, "_sudo": not own})
+
+
+@operation()
+def _file(path: str, edit: Callable[[str], str], mode: str) -> Commands:
+    assert host.current_op_global_arguments
+    as_root = bool(host.current_op_global_arguments["_sudo"])
+    old = waiting(machine().read, path, as_root)
+    if (new := edit(old or "")) == old:
+        return
+    it, spare = quote(path), quote(f"{posixpath.dirname(path)}/.ongpu-new")
+    if old is None:
+        yield f"mkdir -p {'' if as_root else '-m 700'} {quote(posixpath.dirname(path))}"
+    else:
+        yield keep_a_copy(it) if as_root else f"cp -p {it} {it}.before-{STAMP}"
+    # The size shows that all of it came. A file that is there keeps its owner, label and links.
+    size = len(new.encode(errors="surrogateescape"))
+    place = f"chmod {mode} {spare} && mv {spare} {it}" if old is None else f"cat {spare} > {it}"
+    script = f"umask 077; cat > {spare} && [ $(wc -c < {spare}) = {size} ] && {place}"
+    yield StringCommand(f"{script}; status=$?; rm -f {spare}; exit $status", _stdin=new)
+
+
+def whole(lines: str) -> str:
+    return f"{_HEADING}, which replaces any edit.\n{lines}"
+
+
+def block(lines: Sequence[str], site: str, first: bool = False) -> Callable[[str], str]:
+    """Our lines for one site, within a file that is somebody else's."""
+    heading = f"{_HEADING} for {site}"
+    ours = "".join(f"{line}\n" for line in (heading, *lines, _END))
+
+    def edit(old: str) -> str:
+        between = rf"(?:(?!{re.escape(_HEADING)}).*\n)*?"
+        found = re.search(rf"(?m)^{re.escape(heading)}\r?\n{between}{_END}\r?(\n|\Z)", old)
+        if found:
+            return old[: found.start()] + ours + old[found.end() :]
+        return ours + old if first else old + "\n" * (old[-1:] not in ("", "\n")) + ours
+
+    return edit
+
+
+def unless(title: str, test: str, *commands: str, follows: Sequence[Step] = ()) -> Step:
+    return Step(title, _unless, {"test": test, "commands": commands}, tuple(follows))
+
+
+@operation()
+def _unless(test: str, commands: Sequence[str]) -> Commands:
+    if not holds(test):
+        yield from commands
+
+
+def install(*names: str) -> Commands:
+    """Within an operation. On the Debian family, after `refresh`."""
+    if machine().family == "debian":
+        options = f"{APT_WAITS} --allow-change-held-packages"
+        yield from apt.packages._inner(
+            list(names), no_recommends=True, allow_downgrades=True, extra_install_args=options
+        )
+    else:
+        yield from dnf.packages._inner(list(names))
+
+
+def refresh() -> Commands:
+    if machine().family == "debian":  # one dead source must not stop the rest
+        yield f"apt-get {APT_WAITS} update || true"
+
+
+def offered(name: str) -> list[str]:
+    """The versions in the repositories that the host has now, the newest first."""
+    if machine().family == "debian":
+        return re.findall(r"\| *(\S+) \|.*Packages", ask(f"apt-cache madison {name}"))
+    listed = ask(f"dnf -q -y --showduplicates --disableexcludes=all list {name}")
+    return re.findall(rf"(?m)^{re.escape(name)}\.\w+\s+(\S+)", listed)[::-1]
+
+
+def have_curl() -> Commands:
+    if not holds("command -v curl"):
+        yield from install("curl", "ca-certificates")
+
+
+def download(url: str, path: str) -> Commands:
+    yield from have_curl()
+    yield keep_a_copy(path)
+    yield f"mkdir -p {posixpath.dirname(path)}; curl -fsSL --retry 2 -o {path} {url}"
+
+
+def note_of(unit: str) -> str:
+    """Of the settings that we last started it with."""
+    return f"/var/lib/ongpu/{unit}.started"
+
+
+def service(title: str, unit: str, settings: str, follows: Sequence[Step]) -> Step:
+    """Running, now and at boot, with its present settings, which the script `settings` prints."""
+    note, digest = note_of(unit), f"({settings}) 2>&1 | sha256sum"
+    is_up = f"systemctl is-enabled {unit} && systemctl is-active {unit}"
+    return unless(
+        title,
+        f'{is_up} && [ "$( {digest})" = "$(cat {note})" ]',
+        f"systemctl enable {unit} && systemctl restart {unit}",
+        f"mkdir -p /var/lib/ongpu; {digest} > {note}",
+        follows=follows,
+    )

@@ -1,0 +1,101 @@
+"""What goes over HTTP, and the OpenAPI description of it."""
+
+import json
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from ongpu.model.findings import Error, Finding
+from ongpu.model.status import Status
+from ongpu.runs.offers import Offer
+
+_STATUSES = {
+    401: ("wrong-token",),
+    403: ("cross-site",),
+    404: ("no-such-run", "no-such-job", "no-such-upload", "no-such-output", "no-such-route"),
+    409: ("key-reused", "unfinished-output"),
+    413: ("upload-too-large",),
+    500: ("internal-error", "local-error"),
+    503: ("site-unreachable", "login-needed", "scheduler-unreachable", "gpus-busy"),
+    507: ("disk-full",),
+}
+
+
+class Submission(msgspec.Struct, forbid_unknown_fields=True):
+    """`uploads` says which upload appears at each of the job's paths."""
+
+    job: str
+    parameters: dict[str, str | int | float | bool] = {}
+    uploads: dict[str, str] = {}
+
+
+class Refusal(msgspec.Struct):
+    ok: bool
+    findings: list[Finding]
+
+
+class Job(msgspec.Struct):
+    """`parameters` has each one's default; `uploads`, whether each path must have one."""
+
+    name: str
+    parameters: dict[str, str]
+    uploads: dict[str, bool]
+
+
+class Jobs(msgspec.Struct):
+    jobs: list[Job]
+
+
+class Runs(msgspec.Struct):
+    runs: list[Status]
+    findings: list[Finding]
+
+
+class Gpus(msgspec.Struct):
+    gpus: list[Offer]
+    findings: list[Finding]
+
+
+class File(msgspec.Struct):
+    name: str
+    bytes: int
+
+
+class Files(msgspec.Struct):
+    files: list[File]
+
+
+class Report(msgspec.Struct):
+    """As `ongpu report --json` has it."""
+
+    id: str
+    findings: list[Finding]
+    gpus: list[dict[str, Any]]
+
+
+def document(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    # Not msgspec's encoder, which refuses a file's name that is no UTF-8.
+    return Response(json.dumps(msgspec.to_builtins(value)), status, headers, "application/json")
+
+
+def refusal(problem: Error, status: int | None = None) -> Response:
+    known = (number for number, codes in _STATUSES.items() if problem.code in codes)
+    status = status or next(known, 422)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return document(Refusal(False, problem.findings), status, headers)
+
+
+def content(kind: type | str, description: str) -> dict[str, Any]:
+    """For OpenAPI. `kind` is one of the classes above, or the media type of plain bytes."""
+    if isinstance(kind, str):
+        media = {kind: {"schema": {"type": "string", "format": "binary"}}}
+    else:
+        media = {"application/json": {"schema": {"$ref": f"#/components/schemas/{kind.__name__}"}}}
+    return {"description": description, "content": media}
+
+
+def components() -> dict[str, Any]:
+    kinds = (Submission, Refusal, Jobs, Runs, Gpus, Files, Report)
+    schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")[1]
+    return {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}

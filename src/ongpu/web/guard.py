@@ -1,0 +1,106 @@
+"""Who may ask: whoever has the token, or a link that was signed with it. No other site may.
+
+There is no cookie, since a browser would send one to every port of the machine, and with requests
+that other pages make.
+"""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+import time
+from urllib.parse import parse_qs, quote, urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ongpu.model.findings import Error, refuse
+from ongpu.sites import home
+from ongpu.web import answers
+
+HOUR = 3600
+OPEN = ("/", "/dashboard.css", "/dashboard.js")  # the same for all, with nothing of any run
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
+    "style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+def token() -> str:
+    """It is kept, so that a restart locks no platform out."""
+    path = home.config() / "token"
+    if "ONGPU_TOKEN" not in os.environ and not path.exists():
+        home.save(path, f"{secrets.token_urlsafe(32)}\n".encode())
+    where = "ONGPU_TOKEN" if "ONGPU_TOKEN" in os.environ else str(path)
+    found = os.environ.pop("ONGPU_TOKEN", None)  # or runs on this machine would inherit it
+    found = (path.read_text("utf-8-sig", "replace") if found is None else found).strip()
+    if not re.fullmatch(r"[\w.~+/=-]{20,}", found, re.ASCII):
+        message = f"{where} is no token: that has at least 20 letters and digits, and no spaces"
+        raise refuse("bad-option", message, "remove it, and ongpu makes one")
+    return found
+
+
+def link(secret: str, path: str) -> str:
+    """For a browser's download, which can have no header. It holds for one to two hours."""
+    until = (int(time.time()) // HOUR + 2) * HOUR
+    return f"{quote(path, errors='replace')}?signed={_signature(secret, path, until)}"
+
+
+def _signature(secret: str, path: str, until: int) -> str:
+    text = f"{until} {path}".encode(errors="replace")
+    return f"{until}.{hmac.new(secret.encode(), text, hashlib.sha256).hexdigest()}"
+
+
+def _are_same(given: str, known: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), known.encode())
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, secret: str) -> None:
+        self.app, self.secret = app, secret
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        try:
+            self._admit(scope)
+        except Error as problem:
+            return await answers.refusal(problem)(scope, receive, with_headers)
+        return await self.app(scope, receive, with_headers)
+
+    def _admit(self, scope: Scope) -> None:
+        headers, only_reads = Headers(scope=scope), scope["method"] == "GET"
+        if only_reads and scope["path"] in OPEN:
+            return
+        if _is_from_another_site(headers):
+            message = "a page of another site sent this request"
+            raise refuse("cross-site", message, "call the API from your platform's server")
+        kind, _, given = headers.get("authorization", "").partition(" ")
+        if kind.lower() == "bearer" and _are_same(given.strip(), self.secret):
+            return
+        if not (only_reads and self._is_signed(scope)):
+            fix = "send Authorization: Bearer TOKEN, with the token that `ongpu serve` names"
+            raise refuse("wrong-token", "the token is missing or wrong", fix)
+
+    def _is_signed(self, scope: Scope) -> bool:
+        given = parse_qs(scope["query_string"].decode("latin-1")).get("signed", [""])[0]
+        until = int(found[1]) if (found := re.match(r"([0-9]{1,12})\.", given)) else 0
+        expected = _signature(self.secret, scope["path"], until)
+        return until > time.time() and _are_same(given, expected)
+
+
+def _is_from_another_site(headers: Headers) -> bool:
+    if site := headers.get("sec-fetch-site"):  # which holds behind a proxy too
+        return site not in ("same-origin", "none")
+    try:
+        return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
+    except ValueError:
+        return True

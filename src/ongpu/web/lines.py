@@ -1,0 +1,71 @@
+"""The server's connections to sites, and answers that its callers share.
+
+sshd takes ten channels on one login, and an eleventh would need a new one-time code. So few are
+open at once, however many callers there are.
+"""
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from ongpu.model.findings import refuse
+from ongpu.runs import lookup
+from ongpu.runs.handle import Handle
+from ongpu.sites.connection import Connection
+
+T = TypeVar("T")
+READERS, SUBMITTERS = 3, 4
+IDLE_S = 60  # after which nothing of ours is left on a login node
+
+
+class Lines:
+    def __init__(self) -> None:
+        self.submitting = threading.Semaphore(SUBMITTERS)
+        self._turns: dict[str, threading.Semaphore] = {}
+        self._idle: dict[str, list[tuple[float, Connection]]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def to(self, run_id: str) -> Iterator[Handle]:
+        """By its whole id only, which cannot come to mean another run."""
+        found = lookup.find(run_id)
+        if found.id != run_id:
+            raise refuse("no-such-run", f"there is no run {run_id}", f"did you mean {found.id}?")
+        site = found.agent.site
+        with self._turns.setdefault(site.address, threading.Semaphore(READERS)):
+            with self._lock:
+                idle = self._idle[site.address]
+                agent = idle.pop()[1] if idle and idle[-1][1].site == site else found.agent
+            try:
+                yield Handle(agent, run_id)
+            finally:
+                with self._lock:
+                    self._idle[site.address].append((time.monotonic(), agent))
+
+    def close_idle(self) -> None:
+        with self._lock:
+            for idle in self._idle.values():
+                while idle and time.monotonic() - idle[0][0] > IDLE_S:
+                    idle.pop(0)[1].close()
+
+
+class Shared(Generic[T]):
+    """One caller asks; those who come meanwhile, or soon after, get the same answer."""
+
+    def __init__(self, ask: Callable[[], T], fresh_s: float) -> None:
+        self._ask, self._fresh_s = ask, fresh_s
+        self._kept: tuple[float, T] | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self) -> T:
+        with self._lock:
+            if not (kept := self._kept) or time.monotonic() - kept[0] > self._fresh_s:
+                answer = self._ask()
+                kept = self._kept = time.monotonic(), answer
+            return kept[1]
+
+    def forget(self) -> None:
+        self._kept = None

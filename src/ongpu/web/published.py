@@ -1,0 +1,120 @@
+"""Job files that the operator offers by name, and what a caller may put into them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ongpu.model import command, jobfile, settings
+from ongpu.model.findings import Error, choose_from, refuse
+from ongpu.model.job import Job
+from ongpu.model.settings import Layer
+from ongpu.runs import script
+
+LONGEST_VALUE = 1000
+_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_COMMANDS = ("command", "resume_command", "prepare")
+# Programs that read their words as code, or as another command.
+_INTERPRETERS = re.compile(
+    r"(.*/)?(python[\d.]*|(ba|z|da|k|t?c|fi|s)?sh|perl|ruby|node|Rscript|R|julia|matlab|octave|awk"
+    r"|sed|make|env|xargs|eval|torchrun|horovodrun|mpirun|mpiexec|accelerate|deepspeed|srun|uv"
+    r"|timeout|nice|nohup|time|stdbuf)"
+)
+_SCRIPT = re.compile(r"[^{}\s]+\.(py|sh|R|r|jl|pl|rb|js)")
+
+
+@dataclass(frozen=True)
+class Published:
+    """As its file is now: an edit needs no restart."""
+
+    name: str
+    path: Path
+    parameters: dict[str, str]  # with their defaults
+    uploads: dict[str, bool]  # the paths that take one, and whether each must have it
+
+    def job(self, values: Mapping[str, object], folders: Mapping[str, Path]) -> Job:
+        for name in values.keys() - self.parameters.keys():
+            fix = choose_from(name, self.parameters) if self.parameters else "leave it out"
+            raise refuse("bad-option", f"{self.name} has no parameter {name!r}", fix)
+        for path in folders.keys() - self.uploads.keys():
+            fix = choose_from(path, self.uploads) if self.uploads else "leave it out"
+            raise refuse("bad-option", f"{self.name} takes no upload at {path!r}", fix)
+        for path in {x for x, needed in self.uploads.items() if needed} - folders.keys():
+            fix = f'add "uploads": {{"{path}": "THE-UPLOAD"}}'
+            raise refuse("bad-option", f"{self.name} needs an upload at {path}", fix)
+        return Job(
+            name=self.name,
+            folder=self.path.parent,
+            file=self.path,
+            parameters={x: _value(x, value, self.parameters[x]) for x, value in values.items()},
+            data={path: {"path": str(folder)} for path, folder in folders.items()},
+        )
+
+
+def read(name: str, path: Path) -> Published:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,23}", name):
+        fix = "use up to 24 small letters, digits, - and _"
+        raise refuse("bad-option", f"--job: {name!r} cannot name a job", fix)
+    path = (path / jobfile.NAME if path.is_dir() else path).absolute()
+    written = jobfile.read(path)
+    variants = [written, *(settings.merge(written, x) for x in written.get("on", {}).values())]
+    if not any("command" in one for one in variants):
+        raise refuse("bad-job-file", f"{path} has no command", 'write command = "python train.py"')
+    commands = [command.split(one[key]) for one in variants for key in _COMMANDS if key in one]
+    used = {name for words in commands for name in command.placeholders(words)}
+    defaults: Layer = written.get("parameters", {})
+    declared = {name: value for name, value in defaults.items() if name in used}
+    texts = {name for name, value in declared.items() if _kind(value) == "text"}
+    for words in commands:
+        _insist_on_arguments(words, texts, path)
+    uploads = {x: x not in written.get("data", {}) for x in written.get("uploads", ())}
+    return Published(name, path, declared, uploads)
+
+
+def _insist_on_arguments(words: Sequence[str], texts: set[str], path: Path) -> None:
+    """A caller's text may be an argument of the operator's program, and nothing more."""
+    first_argument = 1
+    if any(map(_INTERPRETERS.fullmatch, words[:1])) and not script.main_file(words, "."):
+        named = (
+            at
+            for at, word in enumerate(words)
+            if _SCRIPT.fullmatch(word) or (words[at - 1] == "-m" and "{" not in word)
+        )
+        first_argument = next(named, len(words)) + 1
+    elif main := script.position(words):
+        first_argument = main + 1
+    for at, word in enumerate(words):
+        for name in command.placeholders([word]) & texts:
+            is_an_option = re.match(rf"-[^=]*\{{{re.escape(name)}\}}", word)
+            if at < first_argument or is_an_option:
+                message = f"{path}: in {word!r}, a caller's {{{name}}} could be code or an option"
+                fix = f"pass it to a script of yours, as in train.py --{name} {{{name}}}"
+                raise refuse("bad-job-file", message, fix)
+
+
+def _kind(default: str) -> str:
+    if default in ("true", "false"):
+        return "true or false"
+    return "a number" if _NUMBER.fullmatch(default) else "text"
+
+
+def _value(name: str, value: object, default: str) -> str:
+    text, kind = str(value).lower() if isinstance(value, bool) else str(value), _kind(default)
+    if len(text) > LONGEST_VALUE:
+        raise _unfit(name, f"is over {LONGEST_VALUE:,} characters")
+    if kind != "text":
+        if _kind(text) != kind:
+            raise _unfit(name, f"must be {kind}, like {default}")
+    elif text != default:
+        if not text.isprintable() or not text.strip():
+            raise _unfit(name, "must be one line, and not empty")
+        # @ has argparse read a file of options, and + and ~ are Hydra's.
+        if text.lstrip()[0] in "-@+~":
+            raise _unfit(name, f"cannot start with {text.lstrip()[0]}, as an option does")
+        if re.search(r"(^|[\s=,])/|^file:|(^|[/\\\s=,])\.\.([/\\]|$)", text, re.I):
+            raise _unfit(name, "cannot be a path that leaves the run's folder")
+    return text
+
+
+def _unfit(name: str, why: str) -> Error:
+    return refuse("bad-option", f"the parameter {name} {why}", "send another value")

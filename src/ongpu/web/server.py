@@ -1,0 +1,105 @@
+"""Put the server together, and keep it going."""
+
+import contextlib
+import errno
+import logging
+import socket
+import threading
+import time
+from importlib.metadata import version
+from itertools import count
+from typing import Any
+
+import anyio.to_thread
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ongpu.model.findings import Error, findings_of, refuse
+from ongpu.model.progress import Progress
+from ongpu.sites import config, ssh
+from ongpu.web import answers, dashboard, routes
+from ongpu.web.guard import Guard
+from ongpu.web.service import Service
+
+THREADS = 200  # most of which only wait their turn at a site
+
+
+def application(service: Service, token: str, progress: Progress) -> Guard:
+    # No /docs: those pages load their scripts from the internet.
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False)
+    app.state.service, app.state.token = service, token
+    app.include_router(routes.router)
+    app.include_router(dashboard.router)
+
+    @app.get("/v1/openapi.json", include_in_schema=False)
+    def description() -> dict[str, Any]:
+        found = get_openapi(title="ongpu", version=version("ongpu"), routes=app.routes)
+        return found | {"components": answers.components(), "security": [{"token": []}]}
+
+    async def refused(request: Request, problem: Exception) -> Response:
+        if isinstance(problem, HTTPException):
+            message = f"there is no {request.method} {request.scope['path'][:200]}"
+            found = refuse("no-such-route", message, "GET /v1/openapi.json")
+            return answers.refusal(found, problem.status_code)
+        if isinstance(problem, RequestValidationError):
+            said = "; ".join(f"{one['loc'][-1]}: {one['msg'].lower()}" for one in problem.errors())
+            problem = refuse("bad-option", said, "GET /v1/openapi.json")
+        findings = findings_of(problem)
+        if not isinstance(problem, Error | ClientDisconnect):
+            progress.notice(findings[0])
+        return answers.refusal(Error(*findings))
+
+    for kind in (Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, refused)
+    return Guard(app, token)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as problem:
+        is_taken = getattr(problem, "errno", None) == errno.EADDRINUSE
+        why = "it is in use" if is_taken else getattr(problem, "strerror", None) or problem
+        raise refuse(
+            "port-in-use" if is_taken else "bad-option",
+            f"cannot listen on port {port} of {host}: {why}",
+            "another --port; 0 takes any that is free" if is_taken else "another --host or --port",
+        ) from None
+
+
+def serve(service: Service, token: str, listener: socket.socket, progress: Progress) -> None:
+    ssh.never_ask()
+    threading.Thread(target=_keep_house, args=(service,), daemon=True).start()
+    for name in ("uvicorn.error", "asyncio"):  # findings take the place of their tracebacks
+        logging.getLogger(name).disabled = True
+    settings = uvicorn.Config(
+        application(service, token, progress),
+        log_config=None,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=3,
+    )
+
+    async def main() -> None:
+        anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
+        await uvicorn.Server(settings).serve([listener])
+
+    anyio.run(main)
+
+
+def _keep_house(service: Service) -> None:
+    for minute in count():
+        service.lines.close_idle()
+        for name in () if minute % 60 else config.names():
+            with contextlib.suppress(Error):
+                for member in config.load(name).members():
+                    ssh.keep_open(member)
+        if not minute % 60:
+            service.uploads.drop_old()
+        time.sleep(60)

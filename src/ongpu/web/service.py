@@ -1,0 +1,109 @@
+"""What the server does for its callers, apart from HTTP."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ongpu.agent.store import Json
+from ongpu.model.findings import Error, Finding, choose_from, refuse
+from ongpu.model.job import Job
+from ongpu.model.progress import Progress
+from ongpu.model.status import Status, Ticket
+from ongpu.runs import choosing, lookup, offers, once
+from ongpu.runs.proposal import Proposal
+from ongpu.studies.again import again
+from ongpu.web import published
+from ongpu.web.answers import Submission
+from ongpu.web.lines import Lines, Shared
+from ongpu.web.published import Published
+from ongpu.web.uploads import Uploads
+
+LATEST = 100
+LIST_PATIENCE = 15
+
+
+class Service:
+    def __init__(self, jobs: Mapping[str, Path], on: str | None, most_upload_mb: int) -> None:
+        self.files, self.on = jobs, on
+        self.jobs()  # so that a fault in one is the operator's to see
+        self.uploads, self.lines = Uploads(most_upload_mb), Lines()
+        self.latest = Shared(lambda: self.runs(LATEST), 2)
+        self.gpus = Shared(lambda: offers.gpus(None), 60)  # which costs each scheduler calls
+
+    def jobs(self) -> list[Published]:
+        return [published.read(name, path) for name, path in self.files.items()]
+
+    def runs(self, latest: int) -> tuple[list[Status], list[Finding]]:
+        return lookup.listing(None, latest, LIST_PATIENCE)
+
+    def submit(self, asked: Submission, key: str) -> tuple[Status, bool]:
+        """The run, and whether it is new."""
+        if asked.job not in self.files:
+            fix = (
+                choose_from(asked.job, self.files) if self.files else "ongpu serve --job NAME=PATH"
+            )
+            raise refuse("no-such-job", f"there is no job {asked.job[:100]!r}", fix)
+
+        def proposed() -> list[Proposal]:
+            offered = published.read(asked.job, self.files[asked.job])
+            folders = {path: self.uploads.existing(name) for path, name in asked.uploads.items()}
+            job = offered.job(asked.parameters, folders)
+            return choosing.proposals(job, self.on, False, Progress())
+
+        request = (asked.parameters, asked.uploads)
+        return self._launch(once.ticket(key, asked.job, request), asked.job, proposed)
+
+    def rerun(self, run_id: str, key: str) -> tuple[Status, bool]:
+        with self.lines.to(run_id) as run:
+            name = run.record().name
+
+        def proposed() -> list[Proposal]:
+            if not isinstance(one := again(lookup.find(run_id), Job(), False, False), Proposal):
+                message = f"{run_id} is a scaling study, which is run again from a terminal"
+                raise refuse("bad-option", message, f"ongpu rerun {run_id}")
+            return [one]
+
+        return self._launch(once.ticket(key, f"rerun {run_id}", None), name, proposed)
+
+    def _launch(self, ticket: Ticket, name: str, proposed: once.Proposed) -> tuple[Status, bool]:
+        with once.turn_of(ticket), self.lines.submitting:
+            run, is_new = once.launch(ticket, name, proposed)
+            self.latest.forget()
+            with run:
+                return run.status_or_last_known(), is_new
+
+    def log(self, run_id: str, stream: int, offset: int) -> tuple[bytes, Json]:
+        parts: list[bytes] = []
+        with self.lines.to(run_id) as run:
+            place: Json = {"run_id": run_id, "stream": stream, "offset": offset}
+            found = run.agent.call("offering.log", on_part=lambda _, x: parts.append(x), **place)
+        return b"".join(parts), found
+
+    def outputs(self, run_id: str) -> dict[str, int]:
+        with self.lines.to(run_id) as run:
+            found = run.agent.call("offering.files", run_id=run_id)
+        return {name: found[name]["mark"][0] for name in sorted(found)}
+
+    def output(self, run_id: str, name: str) -> tuple[int, Iterator[bytes]]:
+        """Its size, and its bytes. A slow reader holds no connection."""
+        with self.lines.to(run_id) as run:
+            if not (found := run.agent.call("offering.files", run_id=run_id).get(name)):
+                message = f"{run_id} has no output {name[:200]!r}"
+                raise refuse("no-such-output", message, f"GET /v1/runs/{run_id}/outputs")
+            marks = {found["file"]: found["mark"]}
+            if run.agent.call("outputs.unfinished", run_id=run_id, marks=marks):
+                raise refuse("unfinished-output", f"{name} is still being written", "ask later")
+        return found["mark"][0], self._pieces(run_id, found["file"], found["mark"])
+
+    def _pieces(self, run_id: str, name: str, mark: list[int]) -> Iterator[bytes]:
+        offset = 0
+        parts: list[bytes] = []
+        while offset < mark[0]:
+            with self.lines.to(run_id) as run:
+                place: Json = {"run_id": run_id, "name": name, "mark": mark, "offset": offset}
+                run.agent.call("offering.piece", on_part=lambda _, x: parts.append(x), **place)
+            offset += sum(map(len, parts))
+            yield from parts
+            parts.clear()
+        with contextlib.suppress(Error), self.lines.to(run_id) as run:
+            run.agent.call("outputs.mark_pulled", run_id=run_id, marks={name: mark})
