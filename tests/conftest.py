@@ -6,8 +6,8 @@ import sys
 import pytest
 from hypothesis import settings
 
-from lab import gpus, nodes
-from lab.layout import ALPHA, BETA, H1, H2, POOL, TOWER
+from lab import control, gpus, nodes
+from lab.layout import ALPHA, BETA, H1, H2, POOL, TOWER, V1, V2
 from lab.shell import STATE
 from lab.software import REGISTRY
 from tests.support import CACHE, Laptop, from_conda, wheel
@@ -26,8 +26,14 @@ def pytest_collection_modifyitems(items):
     for item in filter(lambda item: item.get_closest_marker("lab"), items):
         values = getattr(item, "callspec", None) and item.callspec.params.values()
         named = [getattr(value, "name", value) for value in values or ()] + list(item.fixturenames)
-        group = next((n for n in ("beta", "pool", "tower", "h1", "hosts") if n in named), "alpha")
-        item.add_marker(pytest.mark.xdist_group({"tower": "pool", "h1": "hosts"}.get(group, group)))
+        group = next(
+            (n for n in ("beta", "pool", "tower", "h1", "hosts", "vms") if n in named), "alpha"
+        )
+        item.add_marker(
+            pytest.mark.xdist_group(
+                {"tower": "pool", "h1": "hosts", "vms": "hosts"}.get(group, group)
+            )
+        )
 
 
 def lacking(what):
@@ -183,3 +189,26 @@ def hosts(laptop):
     yield laptop
     for run in (H2.shared / laptop.site_root.lstrip("/")).glob("runs/*"):
         (run / "cancel").touch()
+
+
+@pytest.fixture
+def vms(laptop):
+    """Two hosts as they come from a cloud."""
+    laptop.reserve(V1)
+    for cluster in (V1, V2):
+        control.renew(cluster)
+    laptop("site", "add", "vms", "--host", "gpu1=v1", "--host", "gpu2=v2", "--default")
+    yield laptop
+    for name in ("v1", "v2"):
+        nodes.on(name, "pkill -9 'condor|docker|containerd' || true")
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        lacking("chromium")
+    quiet = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=quiet)

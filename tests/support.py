@@ -13,10 +13,11 @@ import uuid
 import zipfile
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from lab import nodes
-from lab.layout import POOL
+from lab.layout import OTP_KEY, POOL
 from lab.shell import STATE
 
 ONGPU = str(Path(sys.executable).with_name("ongpu"))
@@ -114,6 +115,17 @@ class Laptop:
         assert "internal-error" not in out and "ongpu failed" not in err, err
         assert status is None or process.returncode == status, f"{out}\n{err}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def with_a_code(self, node, *words):
+        """At a terminal, as the lab's user `otp`: the first code of RFC 4226's test key."""
+        nodes.on(node, f"echo 'HOTP otp - {OTP_KEY}' > /etc/users.oath")
+        shell = ["-mc", '"$@"; exit $?', "-", ONGPU, *words]
+        terminal = pexpect.spawn("bash", shell, cwd=self.project, env=self.env)
+        terminal.expect("One-time password")
+        terminal.sendline("755224")
+        terminal.expect(pexpect.EOF)
+        assert terminal.wait() == 0, terminal.before
+        terminal.close()
 
     def json(self, command, *words, **options):
         return json.loads(self(*command.split(), "--json", *words, **options).stdout)

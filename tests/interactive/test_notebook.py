@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import signal
 import subprocess
 import urllib.error
@@ -9,11 +8,10 @@ import uuid
 
 import pytest
 import websocket
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from lab import nodes
 from lab.layout import ALPHA, H1, POOL, TOWER
-from tests.conftest import lacking
 from tests.support import until
 
 lab, heavy = pytest.mark.lab, pytest.mark.heavy
@@ -87,8 +85,7 @@ class Served:
 
 
 @lab
-def test_in_a_real_browser_through_a_jump_host_and_a_cut(laptop):
-    chromium = shutil.which("chromium") or lacking("Chromium")
+def test_in_a_real_browser_through_a_jump_host_and_a_cut(laptop, browser):
     laptop.add(ALPHA, ssh="behind-jump").write(
         {
             "a.ipynb": notebook_of(
@@ -104,26 +101,22 @@ def test_in_a_real_browser_through_a_jump_host_and_a_cut(laptop):
         laptop.json("status")["node"],
         until(lambda: opened.exists() and opened.read_text().strip()),
     )
-    quiet = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        page.set_default_timeout(120_000)
-        page.goto(address)
-        page.locator(".jp-DirListing-item", has_text="a.ipynb").dblclick()
-        idle = page.get_by_text("Python (this project) | Idle")
-        for number, said in enumerate((f"on {node} GPU 0", "still 42")):
-            idle.wait_for()
-            page.locator(".jp-Notebook .cm-content").nth(number).click()
-            page.keyboard.press("Control+Enter")
-            expect(page.locator(".jp-OutputArea-output", has_text=said)).to_be_visible(
-                timeout=120_000
-            )
-            if not number:
-                nodes.on("alpha", "pkill -KILL -u plain sshd")
-                assert served.api("GET", "kernels")
-        page.keyboard.press("Control+s")
-        until(lambda: "still 42" in (laptop.project / "a.ipynb").read_text())
-        page.screenshot(path=laptop.project.parent / "jupyterlab.png")
+    page = browser.new_page()
+    page.set_default_timeout(120_000)
+    page.goto(address)
+    page.locator(".jp-DirListing-item", has_text="a.ipynb").dblclick()
+    idle = page.get_by_text("Python (this project) | Idle")
+    for number, said in enumerate((f"on {node} GPU 0", "still 42")):
+        idle.wait_for()
+        page.locator(".jp-Notebook .cm-content").nth(number).click()
+        page.keyboard.press("Control+Enter")
+        expect(page.locator(".jp-OutputArea-output", has_text=said)).to_be_visible(timeout=120_000)
+        if not number:
+            nodes.on("alpha", "pkill -KILL -u plain sshd")
+            assert served.api("GET", "kernels")
+    page.keyboard.press("Control+s")
+    until(lambda: "still 42" in (laptop.project / "a.ipynb").read_text())
+    page.screenshot(path=laptop.project.parent / "jupyterlab.png")
     # Another user finds no port, no socket that opens, and no token.
     seen = nodes.on(node, "ps -eo args") + laptop.ssh("scontrol -d show job") + address
     ports = nodes.on(node, "ss -Hltnp | grep -v slurm").splitlines()

@@ -5,19 +5,15 @@ import os
 import subprocess
 import sys
 
-import pexpect
 import pytest
 
 from lab import nodes
 from lab.layout import ALPHA, BETA, POOL
 from ongpu.environments import tools
 from ongpu.sites import config, ssh
-from tests.support import ONGPU, REPOSITORY
+from tests.support import REPOSITORY
 
 pytestmark = pytest.mark.lab
-
-# The first codes of RFC 4226's test key, which the lab's user `otp` has.
-CODES = ("755224", "287082")
 
 
 def test_site_add_finds_slurm_its_gpus_and_a_scratch_folder(laptop):
@@ -64,21 +60,9 @@ def test_an_unknown_host_key_is_not_accepted(laptop):
 
 
 def test_one_code_serves_many_commands(laptop):
-    nodes.on("alpha", "sed -i -E 's/^(\\S+\\s+\\S+\\s+\\S+\\s+\\S+).*/\\1/' /etc/users.oath")
-
-    def at_a_terminal(code, *words):
-        terminal = pexpect.spawn(
-            "bash", ["-mc", '"$@"; exit $?', "-", ONGPU, *words], cwd=laptop.project, env=laptop.env
-        )
-        terminal.expect("One-time password")
-        terminal.sendline(code)
-        terminal.expect(pexpect.EOF)
-        assert terminal.wait() == 0, terminal.before
-        terminal.close()
-
     root = f"/scratch/otp/{os.urandom(4).hex()}"
-    at_a_terminal(
-        CODES[0], "site", "add", "safe", "--ssh", "otp@alpha", "--root", root, "--default"
+    laptop.with_a_code(
+        "alpha", "site", "add", "safe", "--ssh", "otp@alpha", "--root", root, "--default"
     )
     assert laptop("run", "whoami").stdout == "otp\n"
     ssh.log_out(config.load("safe"))
@@ -86,7 +70,7 @@ def test_one_code_serves_many_commands(laptop):
     listing = laptop.json("ls")
     assert [finding["code"] for finding in listing["findings"]] == ["login-needed"]
     assert [run["state"] for run in listing["runs"]] == ["succeeded"]
-    at_a_terminal(CODES[1], "site", "login", "safe")
+    laptop.with_a_code("alpha", "site", "login", "safe")
     assert laptop("logs").stdout == "otp\n"
 
 

@@ -60,7 +60,7 @@ def read(path: Path) -> Archive:
 
 def _take(found: Archive, archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
     leads_out = member.name.startswith("/") or ".." in member.name.split("/")
-    is_plain = member.isfile() or member.isdir() or re.fullmatch(r"[\w.]+", member.linkname)
+    is_plain = member.isfile() or member.isdir() or re.fullmatch(r"\w[\w.]*", member.linkname)
     if leads_out or member.islnk() or not is_plain:
         raise _unfit(found.path, f"has {member.name!r}, which NVIDIA's archives do not")
     if not (place := _PLACE.fullmatch(member.name)):

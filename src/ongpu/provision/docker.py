@@ -156,9 +156,9 @@ def _add_to_apt(name: str, key: str, source: str) -> Commands:
 def _hold() -> Commands:
     names = [name for name in _HELD if _installed(name)]
     if operations.machine().family == "debian":
-        if loose := set(names) - set(ask("apt-mark showhold").split()):
-            yield f"apt-mark hold {' '.join(sorted(loose))}"
-    elif loose := {x for x in names if not re.search(rf"{x}-\d", ask("dnf versionlock list"))}:
+        if loose := [x for x in names if x not in ask("apt-mark showhold").split()]:
+            yield f"apt-mark hold {' '.join(loose)}"
+    elif loose := [x for x in names if not re.search(rf"{x}-\d", ask("dnf versionlock list"))]:
         yield f"dnf -y install 'dnf-command(versionlock)' && dnf versionlock add {' '.join(loose)}"
 
 
