@@ -69,6 +69,11 @@ def write_client() -> None:
     host_key = (STATE / "host_key.pub").read_text()
     write(STATE / "known_hosts", "".join(f"{c.login.address} {host_key}" for c in CLUSTERS))
     hosts = "".join(f"Host {c.name}\n    HostName {c.login.address}\n" for c in CLUSTERS)
+    hosts += "".join(
+        f"Host {c.name}.link\n    HostName {c.login.address}\n"
+        f"    ProxyCommand socat - UNIX-CONNECT:{STATE}/{c.name}.link\n"
+        for c in CLUSTERS
+    )
     write(
         STATE / "ssh_config",
         f"""{hosts}Host behind-jump

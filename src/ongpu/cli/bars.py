@@ -1,13 +1,12 @@
 """A run's use of its GPUs and CPUs, as bars."""
 
-import re
 import sys
 
 from ongpu.advice import use
 from ongpu.cli.terminal import print_table
 from ongpu.model.text import printable
 from ongpu.model.units import counted, show_bytes, show_roughly
-from ongpu.model.usage import Card, Node, Reading, Usage, peak, weighted
+from ongpu.model.usage import Card, Node, Reading, Usage, model_of, peak, weighted
 from ongpu.runs.report import Report
 
 WIDTH = 10
@@ -31,7 +30,7 @@ def _gib(mb: float | None) -> float | None:
 def _gpu_row(host: str, number: int, card: Card, one: Reading) -> list[str]:
     return [
         f"{host} GPU {number}",
-        re.sub(r"^(NVIDIA |Tesla |GeForce )+", "", card.name),
+        model_of(card.name),
         bar(one.busy, 100, "{:.0f}%"),
         bar(_gib(one.memory_mb), _gib(card.memory_mb), "{:.1f}G of {:.0f}G"),
         "unknown" if one.watts is None else f"{one.watts:.0f} W",

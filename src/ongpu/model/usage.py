@@ -1,5 +1,6 @@
 """What a run's nodes used, from its samples."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -42,6 +43,10 @@ class Row(NamedTuple):
     read: float | None  # bytes a second
     written: float | None
     gpus: list[Reading]
+
+
+def model_of(name: str) -> str:
+    return re.sub(r"^(NVIDIA |Tesla |GeForce )+", "", name)
 
 
 def weighted(pairs: Iterable[tuple[float | None, float]]) -> float | None:

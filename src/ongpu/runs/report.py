@@ -51,19 +51,15 @@ class Report:
         ]
 
 
-def report_of(run: Handle, status: Status | None = None) -> Report:
+def report_of(run: Handle, status: Status | None = None, reads_logs: bool = True) -> Report:
     status = status or run.status()
     if status.runs:
-        return _of_a_group(run, status)
+        return _of_a_group(run, status, reads_logs)
     if not status.is_final and status.state != "running":
         return Report(status, Measured(run.agent, run.id).usage(), [_waiting(status)])
     usage, found = Measured(run.agent, run.id).usage(), list(status.findings)
-    facts = run.agent.call("runs.facts", run_id=run.id)
-    if facts["exit"] and status.state == "failed":  # as it was before its logs had a say
-        bare = judge(status.site, facts, schedulers.named(run.agent.site.scheduler), {})
-        found = cause.findings(run.agent, bare, facts)
-    elif status.node:
-        found = cause.findings(run.agent, status, facts)
+    if reads_logs and status.node:
+        found = _with_its_logs(run, status)
     of_use = use.judge(usage, status)
     if any(gpu.was_on_it for gpu in usage.gpus()) and not any(
         x.code == "gpu-unused" for x in of_use
@@ -75,6 +71,13 @@ def report_of(run: Handle, status: Status | None = None) -> Report:
         found[0] = changed(found[0], fix=idle.fix, evidence=idle.evidence) if idle else found[0]
     known = {one.code for one in found}
     return Report(status, usage, found + [one for one in of_use if one.code not in known])
+
+
+def _with_its_logs(run: Handle, status: Status) -> list[Finding]:
+    facts = run.agent.call("runs.facts", run_id=run.id)
+    if facts["exit"] and status.state == "failed":  # as it was before its logs had a say
+        status = judge(status.site, facts, schedulers.named(run.agent.site.scheduler), {})
+    return cause.findings(run.agent, status, facts)
 
 
 def _waiting(status: Status) -> Finding:
@@ -91,10 +94,10 @@ def _waiting(status: Status) -> Finding:
     return info(status.state, said, fix)
 
 
-def _of_a_group(run: Handle, status: Status) -> Report:
+def _of_a_group(run: Handle, status: Status, reads_logs: bool) -> Report:
     """One finding of each kind, with the runs that have it."""
     runs = sorted(status.runs or (), key=lambda one: (one.state != "failed", not one.node))
-    members = tuple(report_of(Handle(run.agent, x.id), x) for x in runs[:MOST_MEMBERS])
+    members = tuple(report_of(Handle(run.agent, x.id), x, reads_logs) for x in runs[:MOST_MEMBERS])
     by_code: dict[str, list[tuple[str, Finding]]] = {}
     for member in members:
         for one in member.findings:

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse
 from ongpu.model.findings import Error, Finding
 from ongpu.model.status import Status
 from ongpu.model.units import counted, show_ago, show_bytes, show_roughly
+from ongpu.model.usage import model_of
 from ongpu.runs.offers import Offer
 from ongpu.runs.provenance import Provenance, provenance_of
 from ongpu.runs.report import Report, report_of
@@ -63,7 +64,7 @@ def _site(name: str, offers: Sequence[Offer]) -> Markup:
         lit = max(round(shown * free / total), bool(free))
         squares = (tag("i", class_="free" if n < lit else "taken") for n in range(shown))
         memory = f" · {offer.memory_mb / 1024:.0f}G" if offer.memory_mb else ""
-        rows.append(tag("p", (offer.type or "GPU") + memory, class_="kind"))
+        rows.append(tag("p", model_of(offer.type or "GPU") + memory, class_="kind"))
         rows.append(tag("p", *squares, tag("b", f"{free} of {total}"), " free", class_="count"))
     waiting = offers[0].waiting and tag("small", f"{counted(offers[0].waiting, 'job')} waiting")
     return tag("div", tag("h3", name, waiting or None), *rows, class_="card")
@@ -103,7 +104,8 @@ def _table(statuses: Sequence[Status]) -> Markup:
 def one_run(run: str, request: Request, the: The) -> Response:
     with the.lines.to(run) as found:
         try:
-            report, made = report_of(found), provenance_of(found)
+            status = found.status()  # a live run's page is made every few seconds
+            report, made = report_of(found, status, status.is_final), provenance_of(found)
         except Error as problem:
             if problem.code not in UNREACHABLE:
                 raise
@@ -144,5 +146,5 @@ def _outputs(run: str, sizes: dict[str, int], token: str) -> Markup:
         cells = tag("td", tag("a", name, href=address, download="")), tag("td", show_bytes(size))
         rows.append(tag("tr", *cells))
     more = len(sizes) - len(rows)
-    note = f"and {more:,} more; ongpu pull {run} brings all" if more else "None yet." * (not rows)
+    note = f"and {more:,} more; ongpu pull {run} brings all" if more else "None." * (not rows)
     return tag("div", tag("h2", "Outputs"), tag("table", *rows, class_="files"), tag("p", note))

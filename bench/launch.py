@@ -1,0 +1,187 @@
+"""From an edit to the job's first line, against the same by hand and two peers."""
+
+import contextlib
+import datetime
+import os
+import random
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from bench.harness import (
+    CACHE,
+    FAR,
+    ONGPU,
+    add_site,
+    compare,
+    far,
+    interleaved,
+    laptop,
+    run,
+    shared_ssh,
+    timed,
+)
+from lab.layout import BETA
+from lab.link import Link
+from ongpu.environments import tools
+from tests.support import from_conda
+
+ROUNDS = int(os.environ.get("ROUNDS", 21))
+JOB = "#!/bin/bash -l\n#SBATCH --gres=gpu:1 --time=5\npython3 train.py\n"
+SUBMITIT = """
+import submitit, time
+from submitit.helpers import CommandFunction
+executor = submitit.SlurmExecutor("submitit-logs")
+executor.update_parameters(gres="gpu:1", time=5)
+job = executor.submit(CommandFunction(["python3", "train.py"]))
+while "first line" not in (job.stdout() or ""):
+    time.sleep(0.02)
+print("first line")
+"""
+OMNIRUN = f"""
+[state]
+path = "{{folder}}/omnirun.db"
+[backends.lab]
+type = "slurm"
+host = "{{host}}"
+partition = "gpu"
+root = "{FAR}/omnirun"
+"""
+draw = random.Random(0)
+
+
+def fill(count: int) -> None:
+    for number in range(count - 2):
+        path = Path(f"package{number // 100}", f"module{number}.py")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"# {draw.randbytes(1000).hex()}\n")
+    Path("job.sh").write_text(JOB)
+
+
+def edit() -> None:
+    Path("train.py").write_text(f"print('first line')  # {time.time()}\n")
+
+
+def until_it_speaks(script: str) -> tuple[float, float]:
+    """Seconds, and those less the job's wait for Slurm's tick, by the controller's log."""
+    edit()
+    time.sleep(0.5 + draw.random())  # so that no contender is in step with the tick
+    began = time.monotonic()
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(["sh", "-ec", script], start_new_session=True, **streams) as process:
+        said = []
+        while not said or said[-1].strip() != b"first line":
+            said.append(process.stdout.readline())
+            assert said[-1], said
+        took = time.monotonic() - began
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    log = (BETA.login.files / "var/log/slurmctld.log").read_text()
+    submitted, job = re.findall(r"\[(\S+)\] _slurm_rpc_submit_batch_job: JobId=(\d+)", log)[-1]
+    (started,) = re.findall(
+        rf"\[(\S+)\] sched\S* (?:Allocate|_start_job: Started) JobId={job} ", log
+    )
+    wait = datetime.datetime.fromisoformat(started) - datetime.datetime.fromisoformat(submitted)
+    run("ssh", BETA.name, "pkill -u plain -x tail; true")
+    return took, took - wait.total_seconds()
+
+
+def by_hand(ssh: str, host: str, tail: str | None) -> str:
+    script = f"rsync -a --exclude .git -e '{ssh}' ./ {host}:{FAR}/hand/\n"
+    script += f"job=$({ssh} {host} 'cd {FAR}/hand && sbatch --parsable job.sh')\n"
+    return script + (f"{ssh} {host} {tail} {FAR}/hand/slurm-$job.out" if tail else "")
+
+
+def peers(folder: Path, host: str) -> dict[str, str]:
+    def uv(*words: object) -> None:
+        assert tools.uv_here(*map(str, words)).returncode == 0, words
+
+    uv("pip", "install", "--python", sys.executable, "--target", far(BETA) / "lib", "submitit")
+    (far(BETA) / "lib/launch.py").write_text(SUBMITIT)
+    if not (omnirun := CACHE / "omnirun/bin/omnirun").exists():
+        uv("venv", "--python", from_conda("python=3.12", "bin/python3.12"), CACHE / "omnirun")
+        uv(
+            "pip",
+            "install",
+            "--compile-bytecode",
+            "--python",
+            omnirun.with_name("python"),
+            "omnirun",
+        )
+    (folder / "omnirun.toml").write_text(OMNIRUN.format(folder=folder, host=host))
+    Path("omnirun.toml").write_text('[job.env]\nkind = "none"\n')
+    own = f"HOME={folder} OMNIRUN_CONFIG={folder}/omnirun.toml"
+    commit = "git -c user.name=bench -c user.email=bench@example.org commit -qam edit"
+    run("sh", "-ec", f"git init -q; touch train.py; git add .; {commit}")
+    return {
+        "omnirun": f"export {own}; {commit}\n"
+        f"job=$({omnirun} submit --gpus 1 --time 5m -- python3 train.py | grep -o 'logs -f .*')\n"
+        f"{omnirun} $job",
+        # It is typed on the login node, where the code is already. So no link is in its time.
+        "submitit, on the login node": shlex.join(
+            [
+                *shared_ssh(folder),
+                BETA.name,
+                f"cd {FAR}/hand && PYTHONPATH={FAR}/lib python3 {FAR}/lib/launch.py",
+            ]
+        ),
+    }
+
+
+def first_line(round_trip: float, target: float) -> None:
+    with laptop(BETA) as folder, Link(BETA, round_trip) as link:
+        host = link.name if round_trip else BETA.name
+        fill(200)
+        add_site(host)
+        scripts = {
+            "by hand": by_hand("ssh", host, "tail -F"),
+            "by hand, shared and polling": by_hand(
+                shlex.join(shared_ssh(folder)), host, "tail -s 0.02 -F"
+            ),
+            "ongpu": f"{ONGPU} run --time 5m train.py",
+        }
+        edit()
+        run("sh", "-ec", by_hand("ssh", host, None))
+        scripts |= {} if os.environ.get("NO_PEERS") else peers(folder, host)
+        results = interleaved({x: partial(until_it_speaks, y) for x, y in scripts.items()}, ROUNDS)
+    title = f"One file of 200 edited, to the first line, {round_trip * 1000:.0f} ms round trip"
+    compare(title, {name: [x for x, _ in pairs] for name, pairs in results.items()}, ongpu=target)
+    compare("  less the tick", {name: [x for _, x in pairs] for name, pairs in results.items()})
+
+
+def many_files(round_trip: float) -> None:
+    def submitting(*words: str) -> Callable[[], float]:
+        def once() -> float:
+            edit()
+            took = timed(*words)
+            run("ssh", BETA.name, "while squeue -h | grep -q .; do sleep 0.3; done")
+            os.sync()
+            return took
+
+        return once
+
+    with laptop(BETA), Link(BETA, round_trip) as link:
+        host = link.name if round_trip else BETA.name
+        fill(20_000)
+        time.sleep(2)  # a file that is newer is always read again
+        add_site(host)
+        contenders = {
+            "by hand": submitting("sh", "-ec", by_hand("ssh", host, None)),
+            "ongpu": submitting(ONGPU, "run", "-d", "--time", "5m", "train.py"),
+        }
+        title = f"One file of 20,000 edited, to submission, {round_trip * 1000:.0f} ms round trip"
+        compare(title, interleaved(contenders, min(ROUNDS, 9)), ongpu=1)
+
+
+MEASURES = {
+    "far": partial(first_line, 0.05, 0.45),
+    "near": partial(first_line, 0, 0.8),
+    "files-far": partial(many_files, 0.05),
+    "files-near": partial(many_files, 0),
+}
