@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Or each start of ongpu would compile it anew, which an installed one does not.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo lint test test-lab test-all
+.PHONY: bench demo drill lint test test-lab test-all
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,9 +24,9 @@ lint: .venv/ready
 test: lint
 	$(BIN)/pytest -n 2 -m 'not lab and not heavy'
 
+IN_THE_LAB = $(BIN)/python -m lab up && trap '$(BIN)/python -m lab down' EXIT &&
 # One worker for each of the lab's clusters.
-LAB = $(BIN)/python -m lab up && trap '$(BIN)/python -m lab down' EXIT && \
-	$(BIN)/pytest -n 4 --dist loadgroup
+LAB = $(IN_THE_LAB) $(BIN)/pytest -n 4 --dist loadgroup
 
 test-lab: .venv/ready
 	$(LAB) -m 'lab and not heavy'
@@ -35,8 +35,7 @@ test-all: test
 	$(LAB) -m 'lab or heavy'
 
 bench: .venv/ready
-	$(BIN)/python bench/environment.py
-	$(BIN)/python -m bench.supervisor
-	$(BIN)/python -m bench.long_log
-	$(BIN)/python -m lab up && trap '$(BIN)/python -m lab down' EXIT && \
-		$(BIN)/python -m bench.staging
+	$(IN_THE_LAB) $(BIN)/python -m bench $(ONLY)
+
+drill: .venv/ready
+	$(IN_THE_LAB) $(BIN)/python -m drill $(ONLY)

@@ -2,9 +2,31 @@
 
 import sys
 
-from bench import harness, launch
+from bench import (
+    client,
+    environment,
+    harness,
+    job,
+    launch,
+    long_log,
+    scheduler,
+    staging,
+    supervisor,
+)
 
-MEASURES = launch.MEASURES
+MEASURES = {
+    **launch.MEASURES,
+    "start": client.install_and_start,
+    "ls": client.past_runs,
+    "sweep": scheduler.sweep,
+    "calls": scheduler.calls,
+    "training": job.training,
+    "follow": job.long_log,
+    "staging": staging.main,
+    "build": environment.main,
+    "supervisor": supervisor.main,
+    "why": long_log.main,
+}
 
 if unknown := set(sys.argv[1:]) - MEASURES.keys():
     sys.exit(f"there is no {min(unknown)}; the measures are {', '.join(MEASURES)}")

@@ -5,17 +5,18 @@ of a first import, since pip compiles bytecode as it installs and uv leaves that
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+from bench.harness import ONGPU, compare, interleaved
 
 PACKAGES = ["keras>=3", "jax", "scikit-learn"]  # the digits example's
 IMPORT = "import os; os.environ['KERAS_BACKEND'] = 'jax'; import keras, sklearn.datasets"
-ONGPU = str(Path(sys.executable).with_name("ongpu"))
-ROUNDS, TARGET = 3, 4
 
 
 def timed(folder: Path, *commands: list[str]) -> list[float]:
@@ -46,25 +47,17 @@ def with_ongpu(folder: Path) -> list[float]:
     timed(folder, ["strace", "-fqe", "execve", "-o", str(trace), ONGPU, "run", "true"])
     started = {Path(x.split('"')[1]).name for x in trace.read_text().splitlines() if "execve(" in x}
     assert "true" in started, "the trace did not reach the job"
-    installers.update(started & {"uv", "pip", "pip3", "micromamba"})
+    assert not started & {"uv", "pip", "pip3", "micromamba"}, "a warm run started an installer"
     return ends
 
 
-installers: set[str] = set()
-times: dict[str, list[list[float]]] = {"pip": [], "ongpu": []}
-for _ in range(ROUNDS):
-    for name, build in (("pip", with_pip), ("ongpu", with_ongpu)):
+def main() -> None:
+    def cold(build: Callable[[Path], list[float]]) -> list[float]:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "project").mkdir()
-            times[name].append(build(Path(scratch)))
+            return build(Path(scratch))
 
-ratios = []
-for stage, what in enumerate(("cold build", "cold build and first import")):
-    sides = {name: [one[stage] for one in rounds] for name, rounds in times.items()}
-    shown = (
-        f"{n} {statistics.median(t):.1f} s ({min(t):.1f} to {max(t):.1f})" for n, t in sides.items()
-    )
-    ratios.append(statistics.median(sides["pip"]) / statistics.median(sides["ongpu"]))
-    print(f"{what}: {', '.join(shown)}: {ratios[-1]:.1f} times faster")
-print(f"installers that a warm run starts: {', '.join(sorted(installers)) or 'none'}")
-sys.exit(ratios[0] < TARGET or bool(installers))
+    sides = {"venv and pip": partial(cold, with_pip), "ongpu": partial(cold, with_ongpu)}
+    results = interleaved(sides, 3)
+    compare("A cold build", {x: [one[0] for one in results[x]] for x in sides}, ongpu=0.25)
+    compare("  with its first import", {x: [one[1] for one in results[x]] for x in sides})

@@ -53,15 +53,19 @@ host = "{{host}}"
 partition = "gpu"
 root = "{FAR}/omnirun"
 """
+COMMIT = "git -c gc.auto=0 -c user.name=bench -c user.email=bench@example.org commit -qam edit"
 draw = random.Random(0)
 
 
 def fill(count: int) -> None:
-    for number in range(count - 2):
+    for number in range(count - 4):
         path = Path(f"package{number // 100}", f"module{number}.py")
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"# {draw.randbytes(1000).hex()}\n")
     Path("job.sh").write_text(JOB)
+    Path("omnirun.toml").write_text('[job.env]\nkind = "none"\n')
+    Path(".gitignore").write_text("__pycache__/\n*.pt\n")
+    run("sh", "-ec", f"git init -q; touch train.py; git add .; {COMMIT}")
 
 
 def edit() -> None:
@@ -115,12 +119,9 @@ def peers(folder: Path, host: str) -> dict[str, str]:
             "omnirun",
         )
     (folder / "omnirun.toml").write_text(OMNIRUN.format(folder=folder, host=host))
-    Path("omnirun.toml").write_text('[job.env]\nkind = "none"\n')
     own = f"HOME={folder} OMNIRUN_CONFIG={folder}/omnirun.toml"
-    commit = "git -c user.name=bench -c user.email=bench@example.org commit -qam edit"
-    run("sh", "-ec", f"git init -q; touch train.py; git add .; {commit}")
     return {
-        "omnirun": f"export {own}; {commit}\n"
+        "omnirun": f"export {own}; {COMMIT}\n"
         f"job=$({omnirun} submit --gpus 1 --time 5m -- python3 train.py | grep -o 'logs -f .*')\n"
         f"{omnirun} $job",
         # It is typed on the login node, where the code is already. So no link is in its time.

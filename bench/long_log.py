@@ -1,15 +1,12 @@
 """`why --log` on a log of 1 GB whose cause lies in its middle, against one of 10 MB and `grep`."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-ONGPU = str(Path(sys.executable).with_name("ongpu"))
+from bench.harness import ONGPU, held, run, timed, with_memory
+
 CAUSE = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 AFTER = "[W socket.cpp:426] waiting for a peer, for {} s by now, since {:.6f} on this clock\n"
 STEP = "epoch 3 step {} loss {:.6f} lr 0.0003 grad_norm 1.25 tokens/s 48211 memory 31.2 GB\n"
@@ -23,33 +20,18 @@ def write(path: Path, megabytes: int) -> None:
             file.writelines([block] * round(megabytes * 500_000 / len(block)) + [end])
 
 
-def measured(*words: object) -> tuple[float, float, bytes]:
-    """Seconds, the peak memory in MB, and what it printed."""
-    began = time.monotonic()
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        printed = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6, printed
-
-
-def main() -> int:
+def main() -> None:
     peaks = []
     with tempfile.TemporaryDirectory() as name:
         path = Path(name, "job.log")
         for megabytes in (10, 1000):
             write(path, megabytes)
-            seconds, peak, printed = measured(ONGPU, "why", "--json", "--log", path)
-            code = json.loads(printed)["findings"][0]["code"]
-            assert code == "gpu-out-of-memory", code
-            grep = measured("grep", "-ciE", "error|fail|killed|out of memory", path)[0]
+            why = (ONGPU, "why", "--json", "--log", path)
+            assert json.loads(run(*why))["findings"][0]["code"] == "gpu-out-of-memory"
+            seconds, peak = with_memory(*why)
+            grep = timed("grep", "-ciE", "error|fail|killed|out of memory", path)
             print(
-                f"{megabytes} MB: {seconds:.1f} s, {seconds / grep:.1f} × grep; peak {peak:.0f} MB"
+                f"why --log, {megabytes} MB: {seconds:.1f} s, {seconds / grep:.1f} × grep; {peak:.0f} MB"
             )
             peaks.append(peak)
-    print(f"100 times the log takes {peaks[1] / peaks[0]:.2f} × the memory")
-    return int(peaks[1] > 1.25 * peaks[0])
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print(f"  the larger one's memory, {held('memory of why', peaks[1] / peaks[0], 1.25)}")

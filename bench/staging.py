@@ -1,24 +1,26 @@
 """A folder on its way to a host of the lab, against `rsync -a` over the same kind of connection.
 
 ongpu is timed until its run is submitted. Each round has a new folder on the site, and both have
-a shared connection open already. It needs the lab to be up, and rsync on this machine.
+a shared connection open already.
 """
 
 import os
 import shutil
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
+from bench.harness import (
+    FAR,
+    ONGPU,
+    add_site,
+    compare,
+    far,
+    interleaved,
+    laptop,
+    run,
+    shared_ssh,
+    with_memory,
+)
 from lab.layout import H1
-from lab.shell import STATE
-
-ONGPU = str(Path(sys.executable).with_name("ongpu"))
-ROUNDS, TARGET = 5, 1.25
-FAR = H1.shared / "scratch/plain/bench"
 
 
 def fill(folder: Path, small: int, megabytes: int) -> Path:
@@ -31,66 +33,32 @@ def fill(folder: Path, small: int, megabytes: int) -> Path:
     return folder
 
 
-def measured(*words: object) -> tuple[float, float]:
-    """Seconds, and the client's peak memory in MB."""
-    os.sync()
-    began = time.monotonic()
-    process = subprocess.Popen(
-        list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6
+def against_rsync(folder: Path, shell: str, title: str) -> None:
+    peaks = []
+
+    def theirs() -> float:
+        shutil.rmtree(far(H1) / "rsync", ignore_errors=True)
+        os.sync()
+        return with_memory("rsync", "-a", "-e", shell, f"{folder}/", f"h1:{FAR}/rsync")[0]
+
+    def ours() -> float:
+        os.sync()
+        took, peak = with_memory(ONGPU, "run", "-d", "--gpus", "0", "--data", f"x={folder}", "true")
+        peaks.append(peak)
+        run(ONGPU, "wait")
+        run(ONGPU, "clean", "--all")
+        return took
+
+    compare(title, interleaved({"rsync": theirs, "ongpu": ours}, 5), ongpu=1.25)
+    print(f"  ongpu's peak memory: {max(peaks):.0f} MB")
 
 
-def compare(folder: Path, shell: str) -> tuple[float, str]:
-    ours, theirs = [], []
-    for _ in range(ROUNDS):
-        theirs.append(
-            measured("rsync", "-a", "-e", shell, f"{folder}/", "h1:/scratch/plain/bench/rsync")[0]
-        )
-        shutil.rmtree(FAR / "rsync")
-        ours.append(measured(ONGPU, "run", "-d", "--gpus", "0", "--data", f"x={folder}", "true"))
-        measured(ONGPU, "wait")
-        measured(ONGPU, "clean", "--all")
-    seconds, other = statistics.median(x for x, _ in ours), statistics.median(theirs)
-    peak = max(x for _, x in ours)
-    return (
-        seconds / other,
-        f"{seconds:.2f} s against {other:.2f} s, {seconds / other:.2f} ×; peak {peak:.0f} MB",
-    )
-
-
-def main() -> int:
-    with tempfile.TemporaryDirectory() as name:
-        os.environ |= {"ONGPU_HOME": f"{name}/home", "PATH": f"{STATE}/bin:{os.environ['PATH']}"}
-        os.mkdir(f"{name}/project")
-        os.chdir(f"{name}/project")
-        measured(
-            ONGPU,
-            "site",
-            "add",
-            "h1",
-            "--ssh",
-            "h1",
-            "--root",
-            "/scratch/plain/bench/root",
-            "--default",
-        )
-        shell = f"ssh -o ControlMaster=auto -o ControlPath={name}/socket -o ControlPersist=60"
-        measured(*shell.split(), "h1", "true")
-        try:
-            for small, megabytes in ((0, 0), (10_000, 0), (0, 1000), (10_000, 1000)):
-                folder = fill(Path(name, "set"), small, megabytes)
-                ratio, said = compare(folder, shell)
-                print(f"{small:,} small files and {megabytes} MB: {said}", flush=True)
-                shutil.rmtree(folder)
-        finally:
-            measured(ONGPU, "site", "rm", "h1")
-            shutil.rmtree(FAR)
-    print(f"target for the last: {TARGET} ×")
-    return int(ratio > TARGET)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def main() -> None:
+    with laptop(H1) as folder:
+        add_site(H1.name)
+        for small, megabytes in ((10_000, 0), (0, 1000), (10_000, 1000)):
+            title = f"Staging {small:,} small files and {megabytes} MB"
+            against_rsync(
+                fill(folder / "set", small, megabytes), " ".join(shared_ssh(folder)), title
+            )
+            shutil.rmtree(folder / "set")

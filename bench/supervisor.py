@@ -6,16 +6,14 @@ first minute, in which samples come most often, is given apart.
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from bench.harness import ONGPU, held
 from lab import gpus
 
-ONGPU = str(Path(sys.executable).with_name("ongpu"))
 COMMAND = "for n in $(seq 16); do sleep 999 & done; while echo step; do sleep 1; done"
-SHARE, MEGABYTES = 0.005, 25
 
 
 def ours(home: Path) -> dict[str, Path]:
@@ -39,7 +37,7 @@ def peak_megabytes(process: Path) -> float:
     return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def main() -> int:
+def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         gpus.compile_nvml(folder)
@@ -64,11 +62,8 @@ def main() -> int:
             sizes = {verb: peak_megabytes(process) for verb, process in processes.items()}
         finally:
             ongpu("cancel", run)
-    print(f"share of a core: {shares[0]:.2%} in the first minute, {shares[1]:.2%} in the next two")
-    print("peak memory: " + ", ".join(f"{verb} {size:.1f} MB" for verb, size in sizes.items()))
-    print(f"targets: under {SHARE:.1%}, and under {MEGABYTES} MB each")
-    return int(max(shares) >= SHARE or max(sizes.values()) >= MEGABYTES)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print("The supervisor")
+    for when, share in zip(("the first minute", "the next two"), shares, strict=True):
+        print(f"  {share:.2%} of a core in {when}, {held('% of a core', 100 * share, 0.5)}")
+    for verb, size in sizes.items():
+        print(f"  {size:.1f} MB at most for `{verb}`, {held(f'MB for {verb}', size, 25)}")

@@ -125,7 +125,7 @@ def test_mesh_and_cudnn(vms, tmp_path):
 def test_cudnn_in_its_new_layout(vms, tmp_path):
     nodes.on(
         "v1",
-        "cd /usr/local; mkdir -p cuda-12.4/targets/x/lib; ln -s targets/x/lib cuda-12.4/lib64; ln -s cuda-12.4 cuda; touch cuda/lib64/libcudart.so.12.4.127",
+        "cd /usr/local; mkdir -p cuda-12.4/targets/x/lib; ln -s targets/x/lib cuda-12.4/lib64; ln -s cuda-12.4 cuda; touch cuda/lib64/libcudart.so.12.4.127; echo /usr/local/cuda/targets/x/lib > /etc/ld.so.conf.d/000_cuda.conf",
     )
     setup = ("hosts setup", "vms/gpu1", "--yes", "--cudnn")
     assert (

@@ -12,7 +12,8 @@ from ongpu.model.progress import Progress
 from ongpu.provision import cudnn, cudnn_archive, docker, htcondor, operations
 from ongpu.provision.engine import Deployment
 from ongpu.provision.machine import Machine
-from ongpu.sites.connection import Answer
+from ongpu.sites import config
+from ongpu.sites.connection import Answer, Connection
 from tests.provision import archives
 
 
@@ -59,6 +60,19 @@ def test_a_block_leaves_the_rest_as_it_is(old, first):
     assert operations.block(["one"], "b", first)(once) == once
     assert operations.block(["two"], "b", first)(once) == once.replace("\none\n", "\ntwo\n")
     assert old in once and "\nx\n" in once
+
+
+def test_hosts_that_share_a_home_never_tear_a_file(laptop):
+    machines = [Machine(Connection(config.load("local"))) for _ in range(4)]
+    paths = [laptop.project / str(number) for number in range(12)]
+    for path in paths:
+        path.write_text("mine\n")
+    steps = [operations.file("", str(x), operations.block([x.name], "a"), own=True) for x in paths]
+    deployment = Deployment(dict.fromkeys(machines, steps))
+    deployment.plan()
+    assert deployment.carry_out(Progress())[1] == []
+    assert [x.read_text().splitlines()[::2] for x in paths] == [["mine", x.name] for x in paths]
+    assert [x.read_text() for x in laptop.project.glob("*.before-*")] == ["mine\n"] * 12
 
 
 def test_docker_versions():

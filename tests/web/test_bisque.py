@@ -43,7 +43,7 @@ class Bisque(BaseHTTPRequestHandler):
             )
             self.answer(f"<dataset>{''.join(members)}</dataset>")
         elif service == "data_service":
-            label = f'<tag name="class" value="digit {names[int(name[3:])][0]}"/>' * (
+            label = f'<tag name="class" value="../{"+" * int(names[int(name[3:])][0])}"/>' * (
                 name != "00-0"
             )
             self.answer(f'<image name="../same.png" resource_uniq="{name}">{label}</image>')
@@ -101,7 +101,7 @@ def test_the_module_trains_and_posts_the_model_back(laptop, tmp_path):
         assert (state, said.get("Model"), said.get("Images")) == ("FINISHED", "stored/1", "499"), (
             said
         )
-        assert float(said["accuracy"]) > 0.8
+        assert float(said["Accuracy"]) > 0.8 and said["Class 9"] == "../" + "+" * 9
         assert "model.weights.h5" in zipfile.ZipFile(io.BytesIO(bisque.model)).namelist()
         assert execute(1, epochs="10")[1]["Run"] == said["Run"]
         state, said = execute(2, class_tag="kind")

@@ -34,6 +34,7 @@ JOB = {
         out.mkdir()
         (out / "é #?%.html").write_bytes(b"".join(p.read_bytes() for p in sorted(pathlib.Path("images").rglob("*.*"))))
         (out / "large").write_bytes(bytes(range(256)) * 80_000)
+        (out / os.fsdecode(b"caf\\xe9")).write_text("latin")
         pathlib.Path("private").write_text("not for callers")
         for name, target in dict(last="large", passwords="/etc/passwd", record="../../job.json", etc="/etc", code="../job.py").items():
             (out / name).symlink_to(target)
@@ -63,18 +64,24 @@ def test_from_upload_to_download(platform, laptop):
         ["rate", "title", "fast"],
         {"images": True, "extra": False},
     )
-    title = "a b; $(touch x) {run_dir} '"
+    title = "a b; $(touch x) {run_dir} ' / \u200c"
     run = platform.submit(
-        "k", parameters={"rate": -1, "title": title, "fast": True}, uploads=IMAGES
+        "k", parameters={"rate": "-1e3", "title": title, "fast": True}, uploads=IMAGES
     )["id"]
     assert platform.http.delete("uploads/a").status_code == 204
     assert platform.ended(run)["state"] == "succeeded"
     log = platform.get(f"runs/{run}/logs")
-    assert log.text == json.dumps(["-1", "--title", title, "true"]) + " None\n"
+    assert log.text == json.dumps(["-1000", "--title", title, "true"]) + " None\n"
     assert platform.get(f"runs/{run}/logs", offset=log.headers["Ongpu-Offset"]).text == ""
     assert platform.get(f"runs/{run}/logs", offset=-5).text == "None\n"
     files = {x["name"]: x["bytes"] for x in platform.get(f"runs/{run}/outputs").json()["files"]}
-    assert files == {"out/large": 20_480_000, "out/last": 20_480_000, "out/é #?%.html": 6}
+    assert files == {
+        "out/large": 20_480_000,
+        "out/last": 20_480_000,
+        "out/é #?%.html": 6,
+        "out/caf\udce9": 5,
+    }
+    assert platform.get(f"runs/{run}/outputs/out/caf%E9").text == "latin"
     assert platform.get(f"runs/{run}/outputs/out/last").content == bytes(range(256)) * 80_000
     page = platform.get(f"runs/{run}/outputs/out/é %23%3F%25.html")
     assert (page.content, page.headers["content-type"]) == (b"onetwo", "application/octet-stream")
@@ -199,6 +206,11 @@ def test_what_a_caller_may_not_send(platform, laptop):
         ("python {text}.py", False),
         ("env {text} python a.py", False),
         ("a.py --{text}", False),
+        ("./venv/bin/python -c {text}", False),
+        ("conda run -n e bash -c 'echo {text}'", False),
+        ("env A=b.py bash -c {text}", False),
+        ("./wrapper 'print({text})'", False),
+        ("a.py -c {text}", True),
         ("bash -c 'python a.py {number}'", True),
         ("python -m pkg.train --name={text}", True),
         ("torchrun --standalone a.py {text}", True),

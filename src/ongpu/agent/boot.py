@@ -22,7 +22,9 @@ def install(folder: str, files: Dict[str, str]) -> None:
         os.replace(partial, path)
 
 
-def boot(marker: str, root_bytes: Optional[bytes], version: str, names: List[str]) -> None:
+def boot(
+    marker: str, root_bytes: Optional[bytes], version: str, names: List[str], questions: bytes
+) -> None:
     if root_bytes is None:  # a first look at the site, which leaves nothing behind
         import atexit
         import shutil
@@ -47,4 +49,4 @@ def boot(marker: str, root_bytes: Optional[bytes], version: str, names: List[str
     sys.path.insert(0, folder)
     server = __import__("ongpu_agent.serve", fromlist=["serve"])
     say(marker, "ready")
-    server.serve(root)
+    server.serve(root, questions)

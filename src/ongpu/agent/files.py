@@ -1,6 +1,8 @@
 """The files that clients send, kept by their content's hash, and the trees made from them."""
 
+import binascii
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -15,7 +17,7 @@ HOUR = 3600
 
 
 def path_of(root: str, digest: str) -> str:
-    return os.path.join(root, "files", digest[:2], digest)
+    return root + "/files/" + digest[:2] + "/" + digest
 
 
 def missing(call: Call, digests: List[str]) -> List[str]:
@@ -28,6 +30,36 @@ def missing(call: Call, digests: List[str]) -> List[str]:
         except FileNotFoundError:
             absent.append(digest)
     return absent
+
+
+def lost(call: Call, run_id: str) -> Optional[List[str]]:
+    """What is missing of that run's code; None if the run is gone."""
+    code = _code_of(call.root, run_id)
+    if code is None:
+        return None
+    return missing(call, [x for kind, x in code.values() if kind in ("file", "program")])
+
+
+@functools.lru_cache(maxsize=1)
+def _code_of(root: str, run_id: str) -> Optional[Json]:
+    code: Optional[Json] = store.read_json(os.path.join(root, "runs", run_id, "code.json"))
+    return code
+
+
+def changed(root: str, changes: Json) -> Json:
+    """A run's code, from what differs from an earlier run's. Small files come along."""
+    base = _code_of(root, changes["base"]) if changes["base"] else {}
+    if base is None:
+        message = "{} was cleaned while this run was being sent".format(changes["base"])
+        raise Refusal("submit-failed", message, "run it again")
+    for digest, text in changes["files"].items():
+        os.makedirs(os.path.dirname(path_of(root, digest)), exist_ok=True)
+        store.write(path_of(root, digest), binascii.a2b_base64(text), 0o700)
+    code = dict(base)
+    code.update(changes["new"])
+    for name in changes["gone"]:
+        code.pop(name, None)
+    return code
 
 
 def put(call: Call) -> None:

@@ -22,6 +22,7 @@ def launch(
     scripts: Dict[str, str],
     submit: Optional[List[str]],
     start_from: Optional[str],
+    code: Json,
     members: Optional[Json] = None,
 ) -> Json:
     """Record the run, then submit it: one request, so a client's death cannot part the two."""
@@ -36,6 +37,7 @@ def launch(
             files.copy(source.work(), source.outputs(), run.file("work"))
         for name, text in scripts.items():
             store.write(run.file(name), os.fsencode(text), 0o700)
+        run.write("code.json", files.changed(call.root, code))
         for name, value in documents.items():
             run.write(name, value)
         if members:

@@ -6,7 +6,7 @@ import sys
 
 from . import wire
 from .call import Call
-from .store import Json, explain
+from .store import Json, explain, loads
 
 MODULES = """
     admin door edits envs files gpus groups machine metrics modules offering outputs programs runs
@@ -14,12 +14,15 @@ MODULES = """
 """
 
 
-def serve(root: str) -> None:
+def serve(root: str, questions: bytes) -> None:
+    """`questions` came with the program, to save their round trips."""
     # A submission that has begun is finished and recorded, whatever happens to the client.
     # A handler, because children would inherit SIG_IGN.
     signal.signal(signal.SIGHUP, lambda *_: None)
     call = Call(root)
     try:
+        for request in loads(questions):
+            wire.send(sys.stdout.buffer, answer(call, request))
         while True:
             request, _ = call.receive()
             wire.send(sys.stdout.buffer, answer(call, request))

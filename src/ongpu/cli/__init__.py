@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Each command imports what it needs when it runs."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -59,6 +60,7 @@ def ongpu() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(200_000)  # imports and a list of files make many objects, and no garbage
     try:
         status = ongpu.main(prog_name="ongpu", standalone_mode=False)
         sys.stdout.flush()
@@ -75,4 +77,5 @@ def main() -> NoReturn:
 
         report(problem)
         status = OWN_FAILURE
+    gc.freeze()  # or the interpreter would search all objects for garbage as it ends
     sys.exit(status or 0)

@@ -6,7 +6,8 @@ from msgspec.structs import replace as changed
 
 from ongpu.advice import use
 from ongpu.cli import show
-from ongpu.cli.options import INTERRUPTED, Mode
+from ongpu.cli.options import Mode
+from ongpu.cli.start import leave
 from ongpu.cli.terminal import print_json, terminal
 from ongpu.model.findings import Error, warning
 from ongpu.model.progress import Progress
@@ -71,12 +72,3 @@ def _bring_home(run: Handle, status: Status) -> str | None:
         terminal().say(f"interrupted; `ongpu pull {run.id}` brings the rest")
         raise
     return None
-
-
-def leave(run: Handle) -> int:
-    terminal().say(f"{run.id} goes on without us")
-    terminal().say(f"  to follow it:  ongpu logs -f {run.id}")
-    terminal().say(f"  to stop it:    ongpu cancel {run.id}")
-    if Mode.json:
-        print_json(run.status_or_last_known())
-    return INTERRUPTED

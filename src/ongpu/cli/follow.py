@@ -1,7 +1,6 @@
 """The commands for runs that have been submitted."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -122,6 +121,8 @@ def pull(
 
     Patterns are as in .gitignore, like '*.csv' or checkpoints/.
     """
+    from dataclasses import replace
+
     from ongpu.cli import show
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.runs import lookup, pull

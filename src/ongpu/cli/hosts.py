@@ -68,7 +68,9 @@ def setup(
         out.notice(finding)
     ok, count = all(one.severity != "error" for one in findings), sum(map(len, done.values()))
     if count:
-        out.say(f"made {counted(count, 'change')}; what root edited is kept in {COPIES}")
+        has_copies = any(not one.run(f"test -d {COPIES}").status for one in made.machines if ok)
+        kept = f"; what root edited is kept in {COPIES}" * has_copies
+        out.say(f"made {counted(count, 'change')}{kept}")
     elif ok:
         out.say("nothing was changed" if is_due and dry_run else "no change is needed")
     if ok and made.pool in config.names() and not dry_run:

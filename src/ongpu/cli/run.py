@@ -25,6 +25,9 @@ def run(
     Options end at the command's first word. A first word that ends in .py runs under the
     environment's Python, and an .ipynb is executed. With no command, the one in ongpu.toml runs.
     """
+    from ongpu.runs import head_start
+
+    head_start.begin(on)
     from ongpu.cli.start import start
     from ongpu.cli.terminal import terminal
     from ongpu.runs.choosing import proposals

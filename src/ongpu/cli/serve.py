@@ -44,7 +44,7 @@ def serve(jobs: tuple[str, ...], on: str | None, port: int, host: str, max_uploa
     if ipaddress.ip_address(address).is_unspecified:
         address = "localhost"
     base = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-    for one in service.jobs():
+    for one in service.jobs()[0]:
         takes = ", ".join((*one.parameters, *(f"an upload at {x}" for x in one.uploads)))
         out.say(f"published {one.name}" + f", which takes {takes}" * bool(takes))
     out.say(f"the API is at {base}/v1/openapi.json; the dashboard's link has the token for both")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from ongpu.cli.attach import attend, leave
 from ongpu.cli.options import INTERRUPTED, Mode
 from ongpu.cli.terminal import print_json, terminal
 from ongpu.runs.choosing import launch_first
@@ -53,6 +52,8 @@ def stay_with(run: Handle, detach: bool) -> int:
             return 0
     except KeyboardInterrupt:
         return leave(run)
+    from ongpu.cli.attach import attend  # only now, while the job starts
+
     status = attend(run, logs=True, bring_home=True)
     return INTERRUPTED if status is None else status
 
@@ -70,3 +71,12 @@ def print_script(proposal: Proposal) -> int:
     else:
         click.echo(Papers(proposal).job_script.encode(errors="surrogateescape"), nl=False)
     return 0
+
+
+def leave(run: Handle) -> int:
+    terminal().say(f"{run.id} goes on without us")
+    terminal().say(f"  to follow it:  ongpu logs -f {run.id}")
+    terminal().say(f"  to stop it:    ongpu cancel {run.id}")
+    if Mode.json:
+        print_json(run.status_or_last_known())
+    return INTERRUPTED

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from ongpu.environments import tools
 from ongpu.model.findings import refuse
 from ongpu.model.stack import LINUX
 from ongpu.model.text import decode, parse_toml
@@ -147,6 +146,8 @@ def locked(tree: Tree, folder: str, metadata: Metadata) -> list[str] | None:
         return list(lines)
     if not _covers(_parse(texts["uv.lock"], path), metadata):
         return None
+    from ongpu.environments import tools  # slow to import
+
     with tempfile.TemporaryDirectory() as copy:
         for name, text in texts.items():
             Path(copy, name).write_text(text, "utf-8")

@@ -64,6 +64,10 @@ def find(
 
 
 def _check_python(wanted: str | None, origin: str | None) -> None:
+    if re.fullmatch(
+        r"((>=)?3(\.\d+){0,2})?", wanted or ""
+    ):  # as most are, and that is slow to import
+        return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:

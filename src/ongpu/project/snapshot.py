@@ -17,29 +17,30 @@ from ongpu.sites import home
 
 MOST_BYTES = 500_000_000
 MOST_FILES = 100_000
+SOONER_READ = 1_000_000  # bytes that are read again sooner than all hashes are written
+Mark = tuple[int, int, int, int]  # a file's mode, size, and two times
 
 
 def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
     """`data` are paths that are left out, even if git tracks them."""
     found = _measure(root, force, data)
     cache = f"hashes/{home.key_of(root)}"
-    known, kept = home.recall(cache) or {}, {}
+    known, kept, unsaved = home.cached(cache) or {}, {}, 0
     settled = time.time_ns() - 2_000_000_000  # a later edit could share a newer file's time
     code: Code = {}
-    for name, info in found.items():
-        if stat.S_ISREG(info.st_mode):
-            mark = [info.st_size, info.st_mtime_ns, info.st_ctime_ns]
-            *was, digest = known.get(name, [""])
-            digest = digest if was == mark else _hash(root, name)
-            code[name] = ("program" if info.st_mode & stat.S_IXUSR else "file", digest)
-            if info.st_ctime_ns < settled:
-                kept[name] = [*mark, digest]
-        elif stat.S_ISLNK(info.st_mode):
+    for name, mark in found.items():
+        if (was := known.get(name)) and was[0] == mark:
+            code[name], kept[name] = was[1], was
+        elif stat.S_ISREG(mode := mark[0]):
+            code[name] = ("program" if mode & stat.S_IXUSR else "file", _hash(root, name))
+            if mark[-1] < settled:
+                kept[name], unsaved = (mark, code[name]), unsaved + mark[1] + 50_000
+        elif stat.S_ISLNK(mode):
             code[name] = ("link", _target(root, name))
-        elif stat.S_ISDIR(info.st_mode):
+        elif stat.S_ISDIR(mode):
             code[name] = ("folder", "")
-    if kept != known:
-        home.remember(cache, kept)
+    if unsaved > SOONER_READ:
+        home.cache(cache, kept)
     return Tree(code, partial(_read, root), lambda name: os.path.exists(os.path.join(root, name)))
 
 
@@ -50,27 +51,28 @@ def links_out(code: Code) -> list[Finding]:
     return [warning("file-not-shipped", message, fix, leaving[:5])] if leaving else []
 
 
-def _measure(root: Path, force: bool, data: Sequence[str]) -> dict[str, os.stat_result]:
-    found = {}
+def _measure(root: Path, force: bool, data: Sequence[str]) -> dict[str, Mark]:
+    found, base = {}, os.path.join(root, "")
     for name in travelling(root, data):
         try:
-            found[name] = os.lstat(os.path.join(root, name))
+            info = os.lstat(base + name)
         except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
             continue
+        found[name] = info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns
         if len(found) > MOST_FILES and not force:
             raise _too_large(root, found, f"more than {MOST_FILES:,} files")
-    size = sum(info.st_size for info in found.values())
+    size = sum(mark[1] for mark in found.values())
     if size > MOST_BYTES and not force:
         raise _too_large(root, found, f"{show_bytes(size)}; the limit is {show_bytes(MOST_BYTES)}")
     return found
 
 
-def _too_large(root: Path, found: dict[str, os.stat_result], amount: str) -> Error:
+def _too_large(root: Path, found: dict[str, Mark], amount: str) -> Error:
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for name, info in found.items():
+    for name, mark in found.items():
         top = "".join(name.partition("/")[:2])
-        sizes[top] += info.st_size
+        sizes[top] += mark[1]
         counts[top] += 1
     largest = [top for top, _ in (counts if len(found) > MOST_FILES else sizes).most_common(5)]
     return refuse(

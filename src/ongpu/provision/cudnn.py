@@ -81,7 +81,8 @@ def steps(machines: Sequence[Machine], archive: Archive) -> dict[Machine, list[S
             operations.file(f"name its folder in {path}", path, f"{cuda.libraries}\n"),
         )
         library = f"{cuda.libraries}/libcudnn.so.{numbers(archive.version)[0]}"
-        is_known = f"ldconfig -p | grep -qF {quote(library)}"
+        listed = "$(ldconfig -p | sed -n 's/.*libcudnn.*=> //p')"  # perhaps by another of its names
+        is_known = f"""for x in {listed}; do [ "$x" -ef {quote(library)} ] && exit; done; exit 1"""
         known = operations.unless("run ldconfig", is_known, "ldconfig", follows=changes[:1])
         planned[one] = [*changes, known]
     return planned

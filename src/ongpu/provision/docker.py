@@ -10,7 +10,16 @@ from ongpu.model.findings import Finding, error, refuse
 from ongpu.provision import operations
 from ongpu.provision.engine import Step
 from ongpu.provision.machine import Machine
-from ongpu.provision.operations import Commands, ask, download, holds, install, offered, refresh
+from ongpu.provision.operations import (
+    OR_ITS_MAKERS,
+    Commands,
+    ask,
+    download,
+    holds,
+    install,
+    offered,
+    refresh,
+)
 
 SETTINGS = "/etc/docker/daemon.json"
 ROTATION = {"max-size": "50m", "max-file": "5"}
@@ -40,10 +49,14 @@ def is_of(found: str, wanted: str) -> bool:
 def steps(machine: Machine, version: str) -> list[Step]:
     machine.insist_on_packages("Docker")
     engine = Step(
-        f"install Docker {version}".strip() + " and Compose", _install, {"version": version}
+        f"install Docker {version}".strip() + " and Compose" + OR_ITS_MAKERS,
+        _install,
+        {"version": version},
     )
     found = [engine, Step("hold Docker's version", _hold, follows=(engine,))]
-    found += [Step("install NVIDIA's container toolkit", _toolkit)] * bool(machine.gpus.cards)
+    found += [Step(f"install NVIDIA's container toolkit{OR_ITS_MAKERS}", _toolkit)] * bool(
+        machine.gpus.cards
+    )
     title = "rotate its logs" + ", and add NVIDIA's runtime" * bool(machine.gpus.cards)
     found.append(
         operations.file(f"{title}: {SETTINGS}", SETTINGS, lambda old: _settings(machine, old))
@@ -114,6 +127,8 @@ def _install(version: str) -> Commands:
                 yield from _add_its_repository()
                 found = _choice(["docker-ce"], version)
             if not found:
+                if engine != "docker-ce":  # so nothing uses that source
+                    yield "rm -f /etc/apt/*/ongpu-docker.*"
                 raise refuse("setup-failed", message, f"--docker {has[0]}" if has else None)
         engine, exact = found
         client, joint = _ENGINES[engine][0], "=" if machine.family == "debian" else "-"

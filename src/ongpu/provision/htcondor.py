@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from pyinfra.api import operation
 
-from ongpu.model.findings import Error, Finding, error, warning
+from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.provision import mesh, operations
 from ongpu.provision.engine import Step
 from ongpu.provision.machine import Machine
@@ -86,7 +86,7 @@ def steps(machines: Sequence[Machine]) -> dict[Machine, list[Step]]:
         role = "manager, submit host and execute host" if one is machines[0] else "execute host"
         token = "condor_token_create -key ongpu -identity condor@ongpu"
         return [
-            Step("install HTCondor", _install),
+            Step(f"install HTCondor{operations.OR_ITS_MAKERS}", _install),
             operations.file(
                 f"make it the pool's {role}: {CONFIG}", CONFIG, operations.whole(config)
             ),
@@ -148,11 +148,16 @@ def _add_its_repository() -> Commands:
         yield from download(listed, "/etc/apt/sources.list.d/htcondor.list")
         yield from refresh()
         return
-    major = machine.version.partition(".")[0]
+    if (major := machine.version.partition(".")[0]) not in ("8", "9", "10"):
+        message = f"{machine.name}: no repository of HTCondor's is known for {machine.title}"
+        raise refuse(
+            "unsupported-system", message, "install its package `condor`, and call this again"
+        )
     epel = f"https://dl.fedoraproject.org/pub/epel/epel-release-latest-{major}.noarch.rpm"
     yield "dnf -y install dnf-plugins-core"
     yield f"dnf -y install epel-release || dnf -y install {epel}"
-    yield "crb enable"  # EPEL's own script, which knows each rebuild's name for that repository
+    # EPEL's script knows each rebuild's name for that repository; Oracle has an EPEL of its own.
+    yield f"crb enable || dnf config-manager --enable ol{major}_codeready_builder"
     yield f"dnf -y install {_REPOSITORY}/{_CHANNEL}/htcondor-release-current.el{major}.noarch.rpm"
 
 

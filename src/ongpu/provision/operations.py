@@ -20,6 +20,7 @@ STAMP = time.strftime("%Y%m%d-%H%M%S")
 COPIES = f"/var/backups/ongpu/{STAMP}"
 # A new VM installs its own updates for its first minutes.
 APT_WAITS = "-o DPkg::Lock::Timeout=600"
+OR_ITS_MAKERS = ", if need be from its makers' repository"
 _HEADING = "# Written by `ongpu hosts setup`"
 _END = "# End of ongpu's lines"
 
@@ -63,16 +64,22 @@ def _file(path: str, edit: Callable[[str], str], mode: str) -> Commands:
     old = waiting(machine().read, path, as_root)
     if (new := edit(old or "")) == old:
         return
-    it, spare = quote(path), quote(f"{posixpath.dirname(path)}/.ongpu-new")
+    it, folder = quote(path), quote(posixpath.dirname(path))
     if old is None:
-        yield f"mkdir -p {'' if as_root else '-m 700'} {quote(posixpath.dirname(path))}"
+        yield f"mkdir -p {'' if as_root else '-m 700'} {folder}"
     else:
-        yield keep_a_copy(it) if as_root else f"cp -p {it} {it}.before-{STAMP}"
-    # The size shows that all of it came. A file that is there keeps its owner, label and links.
+        copy = f"{it}.before-{STAMP}"
+        yield keep_a_copy(it) if as_root else f"cp -pn {it} {copy}; [ -e {copy} ]"
+    # By a rename, since hosts that share a home do this at once. The size shows that all has come.
     size = len(new.encode(errors="surrogateescape"))
-    place = f"chmod {mode} {spare} && mv {spare} {it}" if old is None else f"cat {spare} > {it}"
-    script = f"umask 077; cat > {spare} && [ $(wc -c < {spare}) = {size} ] && {place}"
-    yield StringCommand(f"{script}; status=$?; rm -f {spare}; exit $status", _stdin=new)
+    like_it = f"chmod {mode}" if old is None else 'cp -a --attributes-only "$real"'
+    script = f"""
+        real=$(readlink -f {it}) && new=$(mktemp "${{real%/*}}/.ongpu-XXXXXX") || exit
+        trap 'rm -f "$new"' EXIT
+        cat > "$new" && [ $(wc -c < "$new") = {size} ] && {like_it} "$new" && touch "$new" || exit
+        if mountpoint -q "$real"; then cat "$new" > "$real"; else mv -f "$new" "$real"; fi
+    """
+    yield StringCommand(script, _stdin=new)
 
 
 def whole(lines: str) -> str:
@@ -117,7 +124,8 @@ def install(*names: str) -> Commands:
 
 def refresh() -> Commands:
     if machine().family == "debian":  # one dead source must not stop the rest
-        yield f"apt-get {APT_WAITS} update || true"
+        is_locked = "apt-get update 2>&1 | grep 'Could not get lock'"  # for which it does not wait
+        yield f"for n in $(seq 120); do {is_locked} || break; sleep 5; done"
 
 
 def offered(name: str) -> list[str]:

@@ -14,7 +14,7 @@ from ongpu.runs.handle import Handle
 from ongpu.runs.launch import launch
 from ongpu.runs.proposal import Proposal, propose
 from ongpu.runs.submit import Doubt
-from ongpu.sites import config, ssh
+from ongpu.sites import ahead, config, ssh
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
 
@@ -46,7 +46,7 @@ def proposals(
 
     sites = sites_of(on)
     if not several:
-        return [ask(Connection(sites[0]))]
+        return [ask(ahead.connection(sites[0]))]
     progress.step(f"asking {', '.join(site.address for site in sites)}")
     answers = lookup.side_by_side(sites, ask, may_prompt=False)
     taking, refusals = [], []

@@ -1,42 +1,80 @@
-"""Send a run's code: only the files that its site lacks."""
+"""Send a run's code: only the files that its site lacks, and only what is new in their list."""
 
+import base64
 import contextlib
 import hashlib
 from dataclasses import replace
 
+from ongpu.agent.store import Json
 from ongpu.model.findings import refuse
 from ongpu.model.progress import Progress
 from ongpu.model.tree import Code
 from ongpu.model.units import counted, show_bytes
 from ongpu.runs.draft import Draft
 from ongpu.runs.proposal import Proposal
+from ongpu.sites import ahead, home
 from ongpu.sites.connection import Connection
 from ongpu.sites.upload import upload
 
-
-def with_code_sent(proposal: Proposal, progress: Progress) -> Proposal:
-    code = _send_code(proposal.draft, proposal.agent, progress)
-    return replace(proposal, draft=replace(proposal.draft, code=code))
+SMALL = 1 << 16  # bytes, which cost less to send than to ask about
+_STORED = ("file", "program")
 
 
-def _send_code(draft: Draft, agent: Connection, progress: Progress) -> Code:
-    """Returns the code as it was sent, which counts if a file changed meanwhile."""
-    files = {
-        digest: name for name, (kind, digest) in draft.code.items() if kind in ("file", "program")
-    }
-    missing = agent.call("files.missing", digests=list(files)) if files else []
+def with_code_sent(proposal: Proposal, progress: Progress, may_wait: bool = False) -> Proposal:
+    """With `may_wait` nothing needs it before the run does, so a small edit goes with the run."""
+    draft, agent = proposal.draft, proposal.agent
+    base, before, lost = _earlier(draft, agent)
+    new = {name: entry for name, entry in draft.code.items() if before.get(name) != entry}
+    doubtful = new | {n: x for n, x in draft.code.items() if x[1] in lost} if lost else new
+    files = {digest: name for name, (kind, digest) in doubtful.items() if kind in _STORED}
+    missing = list(files)
+    if files and not (base and len(files) < 20 and _size(draft, list(files.values())) <= SMALL):
+        missing = agent.call("files.missing", digests=missing)
     if draft.sent:
         missing = [digest for digest in missing if _still_has(draft, files[digest], digest)]
-    paths = [draft.home / files[digest] for digest in missing]
-    size = show_bytes(sum(path.stat().st_size for path in paths))
-    if paths:
-        progress.step(f"sending {counted(len(paths), 'file')} ({size})")
-    sent = dict(
-        zip(missing, upload(agent, [(path, None) for path in paths], progress), strict=True)
-    )
-    if files and not paths:
+    names = [files[digest] for digest in missing]
+    size, with_it = _size(draft, names), {}
+    if names:
+        progress.step(f"sending {counted(len(names), 'file')} ({show_bytes(size)})")
+    elif draft.code:
         progress.say("no file has changed, so none is sent")
-    return {name: (kind, sent.get(digest, digest)) for name, (kind, digest) in draft.code.items()}
+    if may_wait and size <= SMALL:
+        contents = [(draft.home / name).read_bytes() for name in names]
+        digests = [hashlib.sha256(data).hexdigest() for data in contents]
+        with_it = {x: base64.b64encode(y).decode() for x, y in zip(digests, contents, strict=True)}
+    else:
+        digests = upload(agent, [(draft.home / name, None) for name in names], progress)
+    # What was sent counts, if a file has changed meanwhile.
+    sent = dict(zip(missing, digests, strict=True))
+    late = {n: (kind, sent[x]) for n, (kind, x) in doubtful.items() if sent.get(x, x) != x}
+    changes = {"base": base, "new": new | late, "gone": list(before.keys() - draft.code.keys())}
+    code = draft.code | late if late else draft.code
+    return replace(proposal, draft=replace(draft, code=code), changes=changes | {"files": with_it})
+
+
+def remember(proposal: Proposal) -> None:
+    """Once it is submitted: the next run need only say what differs from this one."""
+    draft, agent = proposal.draft, proposal.agent
+    if not (draft.sent or draft.job.in_place or proposal.rank):
+        home.cache(_name(draft, agent), (proposal.run_id, draft.code))
+        ahead.remember(agent, [{"op": "files.lost", "with": {"run_id": proposal.run_id}}])
+
+
+def _name(draft: Draft, agent: Connection) -> str:
+    return f"sent/{home.key_of(draft.home / agent.site.address)}"
+
+
+def _earlier(draft: Draft, agent: Connection) -> tuple[str | None, Code, set[str]]:
+    """The project's last run there, if the site has it still; its code; and what a purge took."""
+    if not draft.sent and draft.code and (last := home.cached(_name(draft, agent))):
+        lost: list[str] | None = agent.call("files.lost", run_id=last[0])
+        if lost is not None:
+            return last[0], last[1], set(lost)
+    return None, {}, set()
+
+
+def _size(draft: Draft, names: list[str]) -> int:
+    return sum((draft.home / name).stat().st_size for name in names)
 
 
 def _still_has(draft: Draft, name: str, digest: str) -> bool:
@@ -46,3 +84,7 @@ def _still_has(draft: Draft, name: str, digest: str) -> bool:
             return True
     message = f"the site has lost that run's {name}, and yours has changed since"
     raise refuse("file-not-shipped", message, "ongpu run, with the code as it is now")
+
+
+def as_changes(proposal: Proposal) -> Json:
+    return proposal.changes or {"base": None, "new": proposal.draft.code, "gone": [], "files": {}}

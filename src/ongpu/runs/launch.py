@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -13,8 +12,7 @@ from ongpu.environments.recipe import Lock
 from ongpu.model.findings import Error
 from ongpu.model.progress import Progress
 from ongpu.model.tree import Code
-from ongpu.runs import after, index, relay, software
-from ongpu.runs.code import with_code_sent
+from ongpu.runs import after, code, index, software
 from ongpu.runs.draft import Before
 from ongpu.runs.handle import Handle
 from ongpu.runs.papers import Papers
@@ -42,6 +40,7 @@ def launch(proposal: Proposal, progress: Progress, detach: bool = False) -> Hand
         if not proposal.values:
             index.note(run.id, run.agent.site.address, proposal.draft.home)
         first.submit()
+        code.remember(first.proposal)
         if others and (place := run.agent.call("runs.meeting_place", run_id=run.id)):
             try:
                 for other in others:
@@ -71,12 +70,11 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
 
     def prepare(one: Proposal) -> _Ready:
         voice = Progress() if one.rank else progress
-        source = None if one.takes_outputs_later else one.draft.job.from_run
-        if one.takes_outputs_later:
-            relay.insist_on_one(Handle(one.agent, str(one.draft.after)).status())
-        inherited, start_from = relay.outputs_of(source, one.agent, voice)
-        one, stated = with_code_sent(one, voice), one.draft.job.settings
-        if not (stated.get("data") or stated.get("prepare") or one.draft.job.serves):
+        inherited, start_from = _start_of(one, voice)
+        stated = one.draft.job.settings
+        is_plain = not (stated.get("data") or stated.get("prepare") or one.draft.job.serves)
+        one = code.with_code_sent(one, voice, is_plain and one.software.is_ready and not one.others)
+        if is_plain:
             return _Ready(provide(one, voice, detach), inherited, start_from)
         from ongpu.runs import inputs, preparing, tooling  # slow to import
 
@@ -87,12 +85,24 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
 
     if not proposal.others:
         return [prepare(proposal)]
+    from concurrent.futures import ThreadPoolExecutor
+
     pool = ThreadPoolExecutor(len(proposal.others))
     pending = pool.map(prepare, proposal.others)
     pool.shutdown(wait=False)
     first = prepare(proposal)
     progress.step("waiting for the other hosts")
     return [first, *(_like(first.proposal, other) for other in pending)]
+
+
+def _start_of(one: Proposal, progress: Progress) -> tuple[Code, str | None]:
+    if one.draft.job.from_run:
+        from ongpu.runs import relay  # slow to import
+
+        if not one.takes_outputs_later:
+            return relay.outputs_of(one.draft.job.from_run, one.agent, progress)
+        relay.insist_on_one(Handle(one.agent, str(one.draft.after)).status())
+    return {}, None
 
 
 def _like(first: Proposal, other: _Ready) -> _Ready:

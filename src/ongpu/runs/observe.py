@@ -4,7 +4,6 @@ from ongpu import schedulers
 from ongpu.agent.store import Json
 from ongpu.model.status import Status
 from ongpu.runs import index
-from ongpu.runs.cause import refined
 from ongpu.runs.judge import is_beating, is_being_submitted, is_over, job_id, judge
 from ongpu.runs.together import summed
 from ongpu.schedulers.base import Scheduler, Sighting
@@ -44,6 +43,10 @@ def statuses(agent: Connection, runs: list[Json]) -> list[Status]:
         planned = len(facts["record"]["group"]["points"]) if members else 0
         if members:
             return summed(own, list(map(status_of, members)), planned)
+        if own.state != "failed":
+            return own
+        from ongpu.runs.cause import refined  # slow to import
+
         return refined(agent, own, facts, may_read=facts["id"] in latest)
 
     found = list(map(status_of, runs))

@@ -124,7 +124,7 @@ class Papers:
 
     @property
     def documents(self) -> Json:
-        found = {"job.json": self.run.draft.job, "code.json": self.run.draft.code}
+        found: Json = {"job.json": self.run.draft.job}
         found |= {"secrets.json": self.run.secrets} if self.run.secrets and self.scripts else {}
         documents: Json = msgspec.to_builtins(found | {"run.json": self._record})
         return documents | {"plan.json": self._plan}

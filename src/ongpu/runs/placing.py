@@ -8,6 +8,7 @@ from ongpu.model.job import Request
 from ongpu.model.units import counted
 from ongpu.runs import checking, lookup
 from ongpu.schedulers.base import Placement
+from ongpu.sites import ahead
 from ongpu.sites.connection import Connection
 
 Seat = tuple[Connection, Placement]
@@ -36,7 +37,7 @@ def place(
     seats = [a for a in answers.values() if not isinstance(a, Finding)]
     dead = [a for a in answers.values() if isinstance(a, Finding)]
     if not answers:
-        seats = [ask(agent if site.host else Connection(members[0]))]
+        seats = [ask(agent if site.host else ahead.connection(members[0]))]
     if not seats:
         raise Error(*(error(f.code, f.message, f.fix, f.evidence) for f in dead))
     return _choose(site.name, request, seats, dead, leader)

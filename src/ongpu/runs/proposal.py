@@ -50,6 +50,7 @@ class Proposal:
     tools: tuple[str, ...] = ()  # the keys of Jupyter's environments
     prepares: Literal["own caches", "shared caches"] | None = None  # if it is the run of `prepare`
 
+    changes: Json | None = None  # its code, as it differs from what the site has
     ticket: Ticket | None = None
 
     @property

@@ -22,10 +22,8 @@ def insist_on_one(source: Status) -> None:
         raise refuse("bad-option", message, f"name one, like --from {source.id}_0")
 
 
-def outputs_of(run_id: str | None, to: Connection, progress: Progress) -> tuple[Code, str | None]:
+def outputs_of(run_id: str, to: Connection, progress: Progress) -> tuple[Code, str | None]:
     """Either files that are now in the site's store, or the id of a run that is on that site."""
-    if run_id is None:
-        return {}, None
     try:
         source = lookup.find(run_id, near=to)
         status = source.status()

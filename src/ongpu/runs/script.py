@@ -63,7 +63,7 @@ def absent(
     left = [
         path
         for path in named
-        if tree.code and path != main and not travels(path, tree.code) and tree.exists(path)
+        if tree.code and path != main and tree.exists(path) and not travels(path, tree.code)
     ]
     if left:
         message = (

@@ -5,7 +5,7 @@ import msgspec
 from ongpu import schedulers
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, error, refuse
-from ongpu.runs import index
+from ongpu.runs import code, index
 from ongpu.runs.handle import Handle
 from ongpu.runs.papers import Papers
 from ongpu.sites.connection import UNREACHABLE, Answer
@@ -28,6 +28,7 @@ def submit(papers: Papers, documents: Json, start_from: str | None) -> None:
             scripts=papers.scripts,
             submit=scheduler.submit_command(submission, agent.path("runs", run.id)),
             start_from=start_from,
+            code=code.as_changes(papers.run),
             members=papers.members,
         )
     except Error as problem:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import ongpu.agent
+from ongpu.agent.store import Json, dumps
 
 _SOURCE = Path(ongpu.agent.__file__).parent
 _ENTRY = "import sys\nfrom ongpu_agent.main import main\nsys.exit(main(sys.argv[1:]))\n"
@@ -32,11 +33,11 @@ def packed() -> bytes:
     return b"%d\n%s" % (len(data), data)
 
 
-def boot_line(marker: str, root: str | None) -> bytes:
+def boot_line(marker: str, root: str | None, questions: list[Json]) -> bytes:
     """One line that the far Python evaluates to get its program."""
     where = None if root is None else root.encode("utf-8", "surrogateescape")
     too_old = (
         f"import sys\nif sys.version_info < (3, 6): print('\\n{marker} too-old'); sys.exit()\n"
     )
-    start = f"boot({marker!r}, {where!r}, {version()!r}, {list(files())!r})"
+    start = f"boot({marker!r}, {where!r}, {version()!r}, {list(files())!r}, {dumps(questions)!r})"
     return ascii(f"{too_old}{files()['ongpu_agent/boot.py']}\n{start}").encode() + b"\n"

@@ -13,8 +13,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from io import BufferedReader
 from itertools import chain, takewhile
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import msgspec
 
@@ -28,6 +29,14 @@ from ongpu.sites.config import Site
 PYTHONS = "/usr/bin/python3 /usr/libexec/platform-python python3"
 _READ_PROGRAM = "import sys;exec(eval(sys.stdin.buffer.readline()))"
 Frames = Iterable[tuple[Json, bytes]]
+OnPart = Callable[[Json, bytes], Frames | None]
+_ONLY_LOOK = (
+    "programs.ask_with_file",
+    "envs.state",
+    "gpus.usage",
+    "survey.nodes_seen",
+    "files.lost",
+)
 UNREACHABLE = ("site-unreachable", "login-needed")
 
 
@@ -58,7 +67,10 @@ class Connection:
     def __init__(self, site: Site, *, may_prompt: bool = True, patience: int = 20) -> None:
         self.site, self.may_prompt = site, may_prompt
         self.patience = patience  # seconds for ssh to connect
+        self.asked: list[Json] = []  # the questions that could have been asked ahead
         self._process: subprocess.Popen[bytes] | None = None
+        self._starting: tuple[str, bool, list[Json]] | None = None
+        self._answers: list[tuple[Json, Json]] = []
 
     def __enter__(self) -> "Connection":
         return self
@@ -68,7 +80,8 @@ class Connection:
 
     @cached_property
     def machine(self) -> Machine:
-        return msgspec.convert(self.call("machine.describe"), Machine)
+        self._have_open()
+        return self._machine
 
     def path(self, *parts: str) -> str:
         return "/".join((str(self.site.root), *parts))
@@ -87,18 +100,32 @@ class Connection:
         op: str,
         /,
         *,
-        on_part: Callable[[Json, bytes], Frames | None] | None = None,
+        on_part: OnPart | None = None,
         frames: Frames = (),
         **arguments: Any,
     ) -> Any:
         """Run `module.function` in the agent. `on_part` may return frames, as its reply."""
-        if self._process is None or self._process.poll() is not None:
-            self._open()
+        self._have_open()
+        request = {"op": op, "with": arguments}
+        message = self._answered_ahead(request) or self._exchange(request, frames, on_part)
+        if "error" in message:
+            raise Error(msgspec.convert(message["error"], Finding))
+        return message["result"]
+
+    def _answered_ahead(self, request: Json) -> Json | None:
+        if request["op"] not in _ONLY_LOOK:  # and so may make them untrue
+            self._answers = []
+        elif request["op"] != "files.lost" and request not in self.asked and len(self.asked) < 8:
+            self.asked.append(request)
+        at = next((n for n, (asked, _) in enumerate(self._answers) if asked == request), None)
+        return None if at is None else self._answers.pop(at)[1]
+
+    def _exchange(self, request: Json, frames: Frames, on_part: OnPart | None) -> Json:
         assert self._process and self._process.stdin and self._process.stdout
         ours, theirs = self._process.stdin, self._process.stdout
         try:
             with self._link():
-                wire.send(ours, {"op": op, "with": arguments})
+                wire.send(ours, request)
             while True:
                 for message, data in frames:
                     with self._link():
@@ -106,18 +133,16 @@ class Connection:
                 with self._link():
                     message, data = wire.receive(theirs)
                 if "part" not in message:
-                    break
+                    return message
                 frames = (on_part and on_part(message["part"], data)) or ()
         except BaseException:  # half an exchange cannot be resumed
             self.close()
             raise
-        if "error" in message:
-            raise Error(msgspec.convert(message["error"], Finding))
-        return message["result"]
 
     def hand_over(self, op: str, greeting: bytes, **arguments: Any) -> tuple[IO[bytes], IO[bytes]]:
         """The agent becomes another program. Returns that one's streams, once it has greeted us."""
-        self._open()
+        self.close()
+        self._have_open()
         assert self._process and self._process.stdin and self._process.stdout
         ours, theirs = self._process.stdin, self._process.stdout
         patience = threading.Timer(180, self._process.kill)
@@ -153,7 +178,7 @@ class Connection:
     def close(self) -> None:
         if self._process:
             self._finish()
-            self._process = None
+            self._process, self._starting, self._answers = None, None, []
 
     @contextlib.contextmanager
     def _link(self) -> Iterator[None]:
@@ -164,7 +189,8 @@ class Connection:
             said = self._said().splitlines()[-3:]
             raise refuse("site-unreachable", message, "try again", said) from None
 
-    def _open(self) -> None:
+    def begin(self, questions: list[Json]) -> None:
+        """Start the agent, and do not wait. `call` finds the answers when it asks the same."""
         self.close()
         marker = f"ongpu-{os.urandom(6).hex()}"
         argv, asks = self._command(marker)
@@ -177,12 +203,25 @@ class Connection:
             start_new_session=not asks,
         )
         self._finish = weakref.finalize(self, _end, process, self._errors, bool(self.site.ssh))
+        questions = [{"op": "machine.describe", "with": {}}, *questions]
+        self._starting = marker, asks, questions
+        self._write(bundle.boot_line(marker, self.site.root, questions))
+
+    def _have_open(self) -> None:
+        if not self._starting:
+            if self._process and self._process.poll() is None:
+                return
+            self.begin([])
+        assert self._starting and self._process and self._process.stdout
+        (marker, asks, questions), self._starting = self._starting, None
         try:
-            self._write(bundle.boot_line(marker, self.site.root))
             while (word := self._await(marker, asks)) == "send":
                 self._write(bundle.packed())
             if word != "ready":
                 raise self._explain(word)
+            with self._link():
+                first, *rest = [(x, wire.receive(self._process.stdout)[0]) for x in questions]
+            self._machine, self._answers = msgspec.convert(first[1]["result"], Machine), rest
         except BaseException:
             self.close()
             raise
@@ -211,14 +250,16 @@ class Connection:
     def _await(self, marker: str, asks: bool) -> str | None:
         """The agent's next word, past whatever start-up files print."""
         assert self._process and self._process.stdout
-        pipe, seen, shown = self._process.stdout.fileno(), b"", 0
+        pipe, seen, shown = cast("BufferedReader", self._process.stdout), b"", 0
         deadline = time.monotonic() + (600 if self.may_prompt else 60)
         while time.monotonic() < deadline:
             if select.select([pipe], [], [], 0.2)[0]:
-                if not (data := os.read(pipe, 1 << 16)):
+                if not (data := pipe.peek()):
                     break
                 seen = seen[-1000:] + data
-                if found := re.search(rb"\n%s (.*)\n" % marker.encode(), seen):
+                found = re.search(rb"\n%s (.*)\n" % marker.encode(), seen)
+                pipe.read(len(data) - (len(seen) - found.end() if found else 0))  # frames follow
+                if found:
                     return found[1].decode(errors="replace")
             elif asks:  # a login's instructions, such as a menu of second factors
                 sys.stderr.write((said := self._said())[shown:])

@@ -1,6 +1,8 @@
 """Where the client keeps its own files."""
 
+import contextlib
 import hashlib
+import marshal
 import os
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,18 @@ def remember(name: str, value: Any) -> None:
 
 def recall(name: str) -> Any:
     return store.read_json(str(state() / f"{name}.json"))
+
+
+def cache(name: str, value: Any) -> None:
+    """What only saves time, and may be large."""
+    with contextlib.suppress(OSError):
+        save(state() / f"{name}.cache", marshal.dumps(value))
+
+
+def cached(name: str) -> Any:
+    with contextlib.suppress(OSError, ValueError, EOFError, TypeError):
+        return marshal.loads((state() / f"{name}.cache").read_bytes())
+    return None
 
 
 def forget(name: str) -> None:

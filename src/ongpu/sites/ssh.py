@@ -84,9 +84,13 @@ def _control(site: Site, verb: str, *options: str) -> bool:
     return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
+def is_shared(site: Site) -> bool:
+    return bool(site.ssh) and _is_open(site, socket_path(site))
+
+
 def keep_open(site: Site) -> None:
     """Use the shared connection, if there is one, so that it does not count as idle."""
-    if site.ssh and _is_open(site, socket_path(site)):
+    if is_shared(site):
         words = command(site, "true", may_prompt=False, patience=20)[0]
         subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
 

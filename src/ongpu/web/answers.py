@@ -39,12 +39,13 @@ class Job(msgspec.Struct):
     """`parameters` has each one's default; `uploads`, whether each path must have one."""
 
     name: str
-    parameters: dict[str, str]
+    parameters: dict[str, str | int | float | bool]
     uploads: dict[str, bool]
 
 
 class Jobs(msgspec.Struct):
     jobs: list[Job]
+    findings: list[Finding]
 
 
 class Runs(msgspec.Struct):

@@ -10,7 +10,7 @@ import os
 import re
 import secrets
 import time
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -48,7 +48,8 @@ def token() -> str:
 def link(secret: str, path: str) -> str:
     """For a browser's download, which can have no header. It holds for one to two hours."""
     until = (int(time.time()) // HOUR + 2) * HOUR
-    return f"{quote(path, errors='replace')}?signed={_signature(secret, path, until)}"
+    quoted = quote(path, errors="surrogateescape")
+    return f"{quoted}?signed={_signature(secret, unquote(quoted), until)}"
 
 
 def _signature(secret: str, path: str, until: int) -> str:

@@ -1,26 +1,31 @@
 """Job files that the operator offers by name, and what a caller may put into them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from ongpu.model import command, jobfile, settings
 from ongpu.model.findings import Error, choose_from, refuse
 from ongpu.model.job import Job
-from ongpu.model.settings import Layer
-from ongpu.runs import script
+from ongpu.model.text import decode, parse_toml
 
 LONGEST_VALUE = 1000
-_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_KINDS: dict[type, tuple[str, str]] = {
+    bool: ("true or false", "true|false"),
+    int: ("a whole number", r"-?\d+"),
+    float: ("a number", r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?"),
+}
 _COMMANDS = ("command", "resume_command", "prepare")
 # Programs that read their words as code, or as another command.
 _INTERPRETERS = re.compile(
-    r"(.*/)?(python[\d.]*|(ba|z|da|k|t?c|fi|s)?sh|perl|ruby|node|Rscript|R|julia|matlab|octave|awk"
+    r"(.*/)?(i?python[\d.]*|(ba|z|da|k|t?c|fi|s)?sh|perl|ruby|node|Rscript|R|julia|matlab|octave|awk"
     r"|sed|make|env|xargs|eval|torchrun|horovodrun|mpirun|mpiexec|accelerate|deepspeed|srun|uv"
     r"|timeout|nice|nohup|time|stdbuf)"
 )
-_SCRIPT = re.compile(r"[^{}\s]+\.(py|sh|R|r|jl|pl|rb|js)")
+_SCRIPT = re.compile(r"[^{}\s=]+\.(py|sh|R|r|jl|pl|rb|js)")
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Published:
 
     name: str
     path: Path
-    parameters: dict[str, str]  # with their defaults
+    parameters: dict[str, str | int | float | bool]  # with their defaults
     uploads: dict[str, bool]  # the paths that take one, and whether each must have it
 
     def job(self, values: Mapping[str, object], folders: Mapping[str, Path]) -> Job:
@@ -62,9 +67,13 @@ def read(name: str, path: Path) -> Published:
         raise refuse("bad-job-file", f"{path} has no command", 'write command = "python train.py"')
     commands = [command.split(one[key]) for one in variants for key in _COMMANDS if key in one]
     used = {name for words in commands for name in command.placeholders(words)}
-    defaults: Layer = written.get("parameters", {})
-    declared = {name: value for name, value in defaults.items() if name in used}
-    texts = {name for name, value in declared.items() if _kind(value) == "text"}
+    typed = parse_toml(decode(path.read_bytes()), str(path), "bad-job-file").get("parameters", {})
+    declared = {
+        name: typed[name] if type(typed.get(name)) in _KINDS else text
+        for name, text in written.get("parameters", {}).items()
+        if name in used
+    }
+    texts = {name for name, value in declared.items() if isinstance(value, str)}
     for words in commands:
         _insist_on_arguments(words, texts, path)
     uploads = {x: x not in written.get("data", {}) for x in written.get("uploads", ())}
@@ -73,46 +82,38 @@ def read(name: str, path: Path) -> Published:
 
 def _insist_on_arguments(words: Sequence[str], texts: set[str], path: Path) -> None:
     """A caller's text may be an argument of the operator's program, and nothing more."""
-    first_argument = 1
-    if any(map(_INTERPRETERS.fullmatch, words[:1])) and not script.main_file(words, "."):
-        named = (
-            at
-            for at, word in enumerate(words)
-            if _SCRIPT.fullmatch(word) or (words[at - 1] == "-m" and "{" not in word)
-        )
-        first_argument = next(named, len(words)) + 1
-    elif main := script.position(words):
-        first_argument = main + 1
+    has_script = is_interpreted = takes_code = False
     for at, word in enumerate(words):
         for name in command.placeholders([word]) & texts:
             is_an_option = re.match(rf"-[^=]*\{{{re.escape(name)}\}}", word)
-            if at < first_argument or is_an_option:
+            is_code = not at or takes_code or is_interpreted or re.search(r"""[\s'"`;(]""", word)
+            if is_an_option or (is_code and not has_script):
                 message = f"{path}: in {word!r}, a caller's {{{name}}} could be code or an option"
                 fix = f"pass it to a script of yours, as in train.py --{name} {{{name}}}"
                 raise refuse("bad-job-file", message, fix)
+        is_a_module = words[at - 1] == "-m" and "{" not in word
+        has_script |= not takes_code and bool(_SCRIPT.fullmatch(word) or is_a_module)
+        is_interpreted |= bool(_INTERPRETERS.fullmatch(word))
+        takes_code |= bool(re.fullmatch(r"-[a-z]{0,2}[ce]|--(command|eval)", word))
 
 
-def _kind(default: str) -> str:
-    if default in ("true", "false"):
-        return "true or false"
-    return "a number" if _NUMBER.fullmatch(default) else "text"
-
-
-def _value(name: str, value: object, default: str) -> str:
-    text, kind = str(value).lower() if isinstance(value, bool) else str(value), _kind(default)
+def _value(name: str, value: object, default: object) -> str:
+    text = settings.scalar(value) if "\0" not in str(value) else "\n"
     if len(text) > LONGEST_VALUE:
         raise _unfit(name, f"is over {LONGEST_VALUE:,} characters")
-    if kind != "text":
-        if _kind(text) != kind:
-            raise _unfit(name, f"must be {kind}, like {default}")
-    elif text != default:
-        if not text.isprintable() or not text.strip():
-            raise _unfit(name, "must be one line, and not empty")
-        # @ has argparse read a file of options, and + and ~ are Hydra's.
-        if text.lstrip()[0] in "-@+~":
-            raise _unfit(name, f"cannot start with {text.lstrip()[0]}, as an option does")
-        if re.search(r"(^|[\s=,])/|^file:|(^|[/\\\s=,])\.\.([/\\]|$)", text, re.I):
-            raise _unfit(name, "cannot be a path that leaves the run's folder")
+    if kind := _KINDS.get(type(default)):
+        if not re.fullmatch(kind[1], text, re.ASCII):
+            raise _unfit(name, f"must be {kind[0]}, like {settings.scalar(default)}")
+        return format(Decimal(text), "f") if text[0] == "-" else text  # -1e3 looks like an option
+    if text == default:
+        return text
+    if not text.strip() or {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, text)):
+        raise _unfit(name, "must be one line, and not empty")
+    # @ has argparse read a file of options, and + and ~ are Hydra's.
+    if text.lstrip()[0] in "-@+~":
+        raise _unfit(name, f"cannot start with {text.lstrip()[0]}, as an option does")
+    if re.search(r"^\s*/|[=,]/|\s/\S|^file:|(^|[/\\\s=,])\.\.([/\\]|$)", text, re.I):
+        raise _unfit(name, "cannot be a path that leaves the run's folder")
     return text
 
 

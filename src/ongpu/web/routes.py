@@ -1,7 +1,7 @@
 """The HTTP API. Each docstring is that route's text in the OpenAPI description."""
 
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -31,7 +31,7 @@ Key = Annotated[
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        description="Any text of yours. The same key never makes a second run.",
+        description="Any text of yours. For one job, or one run to repeat, it makes one run.",
     ),
 ]
 router = APIRouter(
@@ -64,9 +64,10 @@ def _files(sizes: dict[str, int]) -> Response:
 
 @router.get("/jobs", responses=_gives(answers.Jobs))
 def list_jobs(the: The) -> Response:
-    """The published jobs."""
+    """The published jobs, and what is wrong with any whose file cannot be used now."""
+    found, faults = the.jobs()
     return document(
-        answers.Jobs([answers.Job(x.name, x.parameters, x.uploads) for x in the.jobs()])
+        answers.Jobs([answers.Job(x.name, x.parameters, x.uploads) for x in found], faults)
     )
 
 
@@ -160,9 +161,10 @@ def list_outputs(run: str, the: The) -> Response:
 
 
 @router.get("/runs/{run}/outputs/{name:path}", responses=_gives(BYTES))
-def download_output(run: str, name: str, the: The) -> Response:
+def download_output(run: str, name: str, request: Request, the: The) -> Response:
     """As an attachment. One that changes meanwhile ends short of its Content-Length."""
-    size, pieces = the.output(run, name)
+    exact = unquote(request.scope["raw_path"], errors="surrogateescape").split("/", 5)[-1]
+    size, pieces = the.output(run, exact)
     saved_as = f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}"
     headers = {"Content-Disposition": saved_as, "Content-Length": str(size)}
     return StreamingResponse(pieces, headers=headers, media_type=BYTES)

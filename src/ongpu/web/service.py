@@ -25,13 +25,20 @@ LIST_PATIENCE = 15
 class Service:
     def __init__(self, jobs: Mapping[str, Path], on: str | None, most_upload_mb: int) -> None:
         self.files, self.on = jobs, on
-        self.jobs()  # so that a fault in one is the operator's to see
+        if faults := self.jobs()[1]:
+            raise Error(*faults)
         self.uploads, self.lines = Uploads(most_upload_mb), Lines()
         self.latest = Shared(lambda: self.runs(LATEST), 2)
         self.gpus = Shared(lambda: offers.gpus(None), 60)  # which costs each scheduler calls
 
-    def jobs(self) -> list[Published]:
-        return [published.read(name, path) for name, path in self.files.items()]
+    def jobs(self) -> tuple[list[Published], list[Finding]]:
+        found, faults = [], []
+        for name, path in self.files.items():
+            try:
+                found.append(published.read(name, path))
+            except Error as problem:
+                faults += problem.findings
+        return found, faults
 
     def runs(self, latest: int) -> tuple[list[Status], list[Finding]]:
         return lookup.listing(None, latest, LIST_PATIENCE)
@@ -54,16 +61,17 @@ class Service:
         return self._launch(once.ticket(key, asked.job, request), asked.job, proposed)
 
     def rerun(self, run_id: str, key: str) -> tuple[Status, bool]:
-        with self.lines.to(run_id) as run:
-            name = run.record().name
-
         def proposed() -> list[Proposal]:
+            with self.lines.to(run_id) as first:
+                first.status()
             if not isinstance(one := again(lookup.find(run_id), Job(), False, False), Proposal):
                 message = f"{run_id} is a scaling study, which is run again from a terminal"
                 raise refuse("bad-option", message, f"ongpu rerun {run_id}")
             return [one]
 
-        return self._launch(once.ticket(key, f"rerun {run_id}", None), name, proposed)
+        return self._launch(
+            once.ticket(key, f"rerun {run_id}", None), run_id.rpartition("-")[0], proposed
+        )
 
     def _launch(self, ticket: Ticket, name: str, proposed: once.Proposed) -> tuple[Status, bool]:
         with once.turn_of(ticket), self.lines.submitting:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import requests
 from bqapi import BQSession
@@ -29,7 +29,9 @@ def ongpu(method, path, file=None, key=None, **more):
         try:
             if file:
                 file.seek(0)
-            answer = requests.request(method, url, headers=headers, data=file, **more)
+            answer = requests.request(
+                method, url, headers=headers, data=file, timeout=(30, 900), **more
+            )
             if answer.ok:
                 return answer
             problem = RuntimeError(explained(answer.json()["findings"]))
@@ -63,7 +65,8 @@ def send_images(session, upload, folder):
             continue
         own_id, copy = image.get("resource_uniq"), folder / "image"
         session.c.fetch(session.service_url("blob_service", own_id), path=str(copy))
-        name = f"{plain(label)}/{plain(own_id)}-{plain(image.get('name', ''))}"
+        escaped = quote(label, safe="").replace(".", "%2E")  # so that classes stay apart
+        name = f"{escaped}/{plain(own_id)}-{plain(image.get('name', ''))}"
         with copy.open("rb") as file:
             ongpu("PUT", f"uploads/{upload}/{quote(name)}", file)
         sent += 1
@@ -97,7 +100,9 @@ def train(session, folder):
     stored = etree.XML(session.postblob(str(model), xml=resource))[0]
     if not stored.get("uri"):
         raise RuntimeError(f"BisQue did not take the model; it is in the run {run['id']}")
-    summary |= ongpu("GET", f"runs/{run['id']}/outputs/metrics.json").json()
+    metrics = ongpu("GET", f"runs/{run['id']}/outputs/metrics.json").json()
+    summary["Accuracy"] = metrics["accuracy"]
+    summary |= {f"Class {n}": unquote(name) for n, name in enumerate(metrics["classes"])}
     outputs = etree.Element("tag", name="outputs")
     etree.SubElement(outputs, "tag", name="Model", type="file", value=stored.get("uri"))
     table = etree.SubElement(outputs, "tag", name="Summary")

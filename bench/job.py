@@ -1,0 +1,98 @@
+"""What ongpu costs the job."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from bench.harness import (
+    FAR,
+    ONGPU,
+    add_site,
+    compare,
+    far,
+    held,
+    interleaved,
+    laptop,
+    run,
+    with_memory,
+)
+from lab.layout import H1
+
+# A perceptron in plain Python: all CPU, with a line for each hundredth of a second or so.
+TRAIN = """
+import random
+random.seed(0)
+rows = [[random.gauss(0, 1) for _ in range(100)] for _ in range(1000)]
+weights = [0.0] * 100
+for epoch in range(2500):
+    for row in rows:
+        error = (row[0] > 0) - (sum(w * x for w, x in zip(weights, row)) > 0)
+        if error:
+            weights = [w + error * x for w, x in zip(weights, row)]
+    print("epoch", epoch, flush=True)
+"""
+PRINT = """
+import sys, time
+began, block = time.monotonic(), (b"step 1234567 loss 0.123456 " * 4)[:99] + b"\\n"
+for _ in range(int(sys.argv[1]) * 100):
+    sys.stdout.buffer.write(block * 100)
+    time.sleep(0.0001)
+sys.stdout.flush()
+open("seconds", "w").write(str(time.monotonic() - began))
+"""
+TIMED = "began=$(date +%s%N); python3 train.py; echo $(($(date +%s%N) - began)) >&2"
+
+
+def training() -> None:
+    """From the interpreter's start to its end, with a GPU sampled and a client following."""
+
+    def seconds(*words: str) -> float:
+        said = subprocess.run(words, capture_output=True, text=True, check=True).stderr.split("\n")
+        return next(int(line) for line in said if line.isdigit()) / 1e9
+
+    with laptop(H1):
+        add_site(H1.name)
+        for path in (Path("train.py"), far(H1) / "train.py"):
+            path.write_text(TRAIN)
+        contenders = {
+            "bare": lambda: seconds("ssh", H1.name, f"cd {FAR}; exec > log; {TIMED}"),
+            "ongpu": lambda: seconds(ONGPU, "run", "sh", "-c", TIMED),
+        }
+        compare("A training run", interleaved(contenders, 11), ongpu=1.01)
+
+
+def long_log() -> None:
+    def took(run_id: str) -> float:
+        assert json.loads(run(ONGPU, "wait", "--json", run_id))["state"] == "succeeded"
+        seconds = float((far(H1) / f"root/runs/{run_id}/work/seconds").read_text())
+        run(ONGPU, "clean", "--yes", run_id)
+        return seconds
+
+    def start(megabytes: int) -> str:
+        return run(ONGPU, "run", "-d", "print.py", megabytes).strip()
+
+    def followed(megabytes: int) -> float:
+        run_id = start(megabytes)
+        peaks[megabytes] = with_memory(ONGPU, "logs", "-f", run_id)[1]
+        return took(run_id)
+
+    def stuck() -> float:
+        run_id = start(1000)
+        words = [ONGPU, "logs", "-f", run_id]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL):
+            return took(run_id)
+
+    peaks: dict[int, float] = {}
+    with laptop(H1):
+        add_site(H1.name)
+        Path("print.py").write_text(PRINT)
+        followed(20)
+        contenders = {
+            "nobody follows": lambda: took(start(1000)),
+            "followed": lambda: followed(1000),
+            "its follower reads nothing": stuck,
+        }
+        results = interleaved(contenders, 3)
+    compare("A job that prints 1 GB", results, **dict.fromkeys(list(contenders)[1:], 1.05))
+    verdict = held("memory while following", peaks[1000] / peaks[20], 1.1)
+    print(f"  the follower's peak: {peaks[1000]:.0f} MB, and {peaks[20]:.0f} for 20 MB; {verdict}")

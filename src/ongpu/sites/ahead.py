@@ -1,0 +1,42 @@
+"""A head start for `run`: its site is asked last time's questions while this program loads."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from ongpu.agent.store import Json
+from ongpu.model.findings import Error
+from ongpu.sites import config, home, ssh
+from ongpu.sites.config import Site
+from ongpu.sites.connection import Connection
+
+_begun: dict[str, Connection] = {}
+
+
+def _name(site: Site) -> str:
+    return f"ahead/{home.key_of(Path.cwd() / site.address)}"
+
+
+def _typed() -> str:
+    return home.key_of(Path(repr(sys.argv[1:])))  # a hash, since it may have a secret
+
+
+def begin(on: str | None) -> None:
+    """Never asks for a login, and leaves every refusal to the one who then needs the site."""
+    with contextlib.suppress(Error, OSError):
+        site, *others = config.load(on).members()
+        if not others and (not site.ssh or ssh.is_shared(site)):
+            last = home.cached(_name(site)) or {"typed": None, "always": []}
+            agent = _begun[site.address] = Connection(site)
+            agent.begin(last["always"] + (last["asked"] if last["typed"] == _typed() else []))
+
+
+def connection(site: Site) -> Connection:
+    found = _begun.pop(site.address, None)
+    return found if found and found.site == site else Connection(site)
+
+
+def remember(agent: Connection, always: list[Json]) -> None:
+    """`always` is asked whatever is typed next time."""
+    with contextlib.suppress(OSError):
+        home.cache(_name(agent.site), {"typed": _typed(), "asked": agent.asked, "always": always})
