@@ -30,8 +30,7 @@ def main() -> None:
             assert json.loads(run(*why))["findings"][0]["code"] == "gpu-out-of-memory"
             seconds, peak = with_memory(*why)
             grep = timed("grep", "-ciE", "error|fail|killed|out of memory", path)
-            print(
-                f"why --log, {megabytes} MB: {seconds:.1f} s, {seconds / grep:.1f} × grep; {peak:.0f} MB"
-            )
+            said = f"{seconds:.1f} s, {seconds / grep:.1f} × grep; {peak:.0f} MB"
+            print(f"why --log, {megabytes} MB: {said}")
             peaks.append(peak)
     print(f"  the larger one's memory, {held('memory of why', peaks[1] / peaks[0], 1.25)}")

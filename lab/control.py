@@ -51,6 +51,8 @@ def down() -> None:
     for noted in STATE.glob("*.pid"):
         nodes.stop(noted.stem)
     nodes.disconnect_all()
+    for cluster in CLUSTERS:
+        _unmount(cluster)
     if STATE.exists():
         shutil.rmtree(STATE)
 
@@ -65,6 +67,7 @@ def renew(cluster: Cluster) -> None:
     for node in cluster.nodes:
         nodes.stop(node.name)
         shutil.rmtree(node.folder)
+    _unmount(cluster)
     shutil.rmtree(cluster.shared)
     _configure(cluster)
     for node in cluster.nodes:
@@ -72,9 +75,16 @@ def renew(cluster: Cluster) -> None:
     wait_until_ready(cluster)
 
 
+def _unmount(cluster: Cluster) -> None:
+    if (small := cluster.shared / "scratch/small").is_mount():
+        run("umount", "--lazy", small)
+
+
 def _configure(cluster: Cluster) -> None:
     hosts = "".join(f"{node.address} {name}\n" for name, (_, node) in NODES.items())
     logins.configure(cluster)
+    (small := cluster.shared / "scratch/small").mkdir()  # a disk that can be filled
+    run("mount", "-t", "tmpfs", "-o", "size=128m,mode=1777", "tmpfs", small)
     scheduler = SCHEDULERS.get(cluster.scheduler or "")
     for node in cluster.nodes:
         packages.configure(node)

@@ -68,7 +68,7 @@ def boot(cluster: Cluster, node: Node, read_only: dict[str, Path]) -> None:
         mount -t mqueue mqueue dev/mqueue
         ln -s pts/ptmx /proc/self/fd dev/
         ln -s fd/0 dev/stdin; ln -s fd/1 dev/stdout; ln -s fd/2 dev/stderr
-        for each in {shared}; do mount --bind {cluster.shared}/$each $each; done
+        for each in {shared}; do mount --rbind {cluster.shared}/$each $each; done
         {binds}
         pivot_root . old
         umount -l /old

@@ -71,7 +71,7 @@ class RunFolder:
         return [member for member in found if os.path.isdir(member.path)]
 
     def file(self, name: str) -> str:
-        return os.path.join(self.path, name)
+        return self.path + "/" + name
 
     def read(self, name: str) -> Any:
         return store.read_json(self.file(name))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from typing import Any, List
+from typing import List
 
 from . import attempts, programs, store
 from .call import Call
@@ -16,19 +16,23 @@ _SHARED = ("job.json", "code.json", "inherited.json", "submitted.json")
 def make_members(group: RunFolder, members: Json) -> None:
     """`members` has papers in which a mark stands for the number, and what differs besides."""
 
-    def numbered(value: Any, number: int) -> Any:
-        return store.loads(store.dumps(value).replace(members["mark"].encode(), b"%d" % number))
+    def put(name: str, data: bytes) -> None:
+        """In one step, since nothing lists the sweep yet."""
+        with open(os.open(run.file(name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(data.replace(mark, b"%d" % number))
 
     secrets, travels = group.read("secrets.json"), group.plan()["travels"]
     store.remove(group.file("secrets.json"))  # each run's goes when that run ends
+    mark, start = members["mark"].encode(), os.fsencode(members["start.sh"])
+    inherits = group.has("inherited.json")
     for number, own in enumerate(members["each"]):
         run = RunFolder(group.root, "{}_{}".format(group.id, number))
         os.mkdir(run.path, 0o700)
         os.mkdir(run.file("work"))
-        for name in ("run.json", "plan.json"):
-            run.write(name, numbered(dict(members[name], **own[name]), number))
-        store.write(run.file("start.sh"), os.fsencode(numbered(members["start.sh"], number)))
-        links = {name: name for name in _SHARED}
+        put("start.sh", start)
+        for name in ("plan.json", "run.json"):
+            put(name, store.dumps(dict(members[name], **own[name])))
+        links = {name: name for name in _SHARED if name != "inherited.json" or inherits}
         links.update({"scheduler.log": own["log"]} if own["log"] else {})
         for name, target in links.items():
             os.symlink("../{}/{}".format(group.id, target), run.file(name))

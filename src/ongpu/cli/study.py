@@ -36,6 +36,9 @@ def sweep(
     \b
       ongpu sweep --vary lr=0.1,0.01 --vary seed=1..5 train.py --lr {lr} --seed {seed}
     """
+    from ongpu.runs import head_start
+
+    head_start.begin(on)
     from ongpu.cli.start import start
     from ongpu.cli.terminal import terminal
     from ongpu.model.status import Group

@@ -1,0 +1,31 @@
+"""python -m drill, with the lab up. The seed decides what is done, but not each race."""
+
+import argparse
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from drill.conduct import SAFEGUARDS, conduct, without
+from drill.faults import FAULTS
+from drill.ground import SITES, Ground
+
+parser = argparse.ArgumentParser(prog="python -m drill", description=__doc__)
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--site", action="append", choices=list(SITES))
+parser.add_argument("--fault", action="append", choices=list(FAULTS))
+parser.add_argument("--without", choices=list(SAFEGUARDS), help="switch off a safeguard")
+asked = parser.parse_args()
+names = asked.fault or [*FAULTS, "killed", "cut"]
+
+with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(SITES)) as pool:
+    source = asked.without and without(asked.without, Path(folder, "source"))
+
+    def on(site: str) -> tuple[int, list[str]]:
+        with Ground(site, Path(folder, site), asked.seed, source) as ground:
+            wrong = conduct(ground, names)
+            return len(ground.trials), wrong
+
+    counts, found = zip(*pool.map(on, asked.site or SITES), strict=True)
+print(f"seed {asked.seed}: {sum(counts)} runs, {sum(map(len, found))} violations")
+sys.exit(any(found))

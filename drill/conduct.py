@@ -1,0 +1,82 @@
+"""One site through a list of faults."""
+
+import contextlib
+import shutil
+import subprocess
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import ongpu
+from drill import faults, verdict
+from drill.ground import Ground
+
+# To show that the drill can fail: a file of ongpu's, a safeguard in it, and what takes its place.
+SAFEGUARDS = {
+    "claim": (
+        "agent/folder.py",
+        'os.mkdir(self.file("attempt-{}".format(attempt)))',
+        'os.makedirs(self.file("attempt-{}".format(attempt)), exist_ok=True)',
+    ),
+    "resuming": (
+        "runs/follow.py",
+        "pause = min(30, 2 * pause + 0.5)",
+        "pause, reader = 0.5, _Reader(run, progress, logs)",
+    ),
+}
+
+
+def without(safeguard: str, folder: Path) -> Path:
+    name, old, new = SAFEGUARDS[safeguard]
+    path = shutil.copytree(Path(ongpu.__file__).parent, folder / "ongpu") / name
+    assert old in path.read_text(), f"{name} has changed"
+    path.write_text(path.read_text().replace(old, new))
+    return folder
+
+
+@contextlib.contextmanager
+def _watched(ground: Ground) -> Iterator[list[dict[str, Any]]]:
+    """By another terminal, in which a wrong state would show."""
+    seen: list[dict[str, Any]] = []
+    over = threading.Event()
+
+    def look() -> None:
+        while not over.wait(3):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                seen.extend(ground.json("ls")["runs"])
+
+    thread = threading.Thread(target=look)
+    thread.start()
+    try:
+        yield seen
+    finally:
+        over.set()
+        thread.join()
+
+
+def conduct(ground: Ground, names: Sequence[str]) -> list[str]:
+    """Returns what went wrong."""
+    found = []
+    for name in names:
+        if not ground.scheduler and name in faults.ONLY_WITH_A_SCHEDULER:
+            continue
+        before, began = len(ground.trials), time.monotonic()
+        with _watched(ground) as seen:
+            faults.FAULTS[name](ground)
+            trials, may_end = ground.trials[before:], faults.may_end_runs(name, ground.scheduler)
+            wrong = list(verdict.violations(ground, trials, may_end, seen))
+        fates = Counter(" ".join(ground.witnessed(trial)) for trial in trials)
+        print(
+            f"{ground.name}, {name}: of {len(trials)} runs {fates['start end']} ran to their end, "
+            f"{fates['start']} were cut short and {fates['']} never started; "
+            f"{len(wrong)} violations; {time.monotonic() - began:.0f} s",
+            *(f"  {one}" for one in wrong),
+            sep="\n",
+            flush=True,
+        )
+        found += [f"{ground.name}, {name}, {one}" for one in wrong]
+        ground.ongpu("clean", "--all", "--yes", "--on", ground.name)
+    return found

@@ -1,0 +1,107 @@
+"""One site under drill, and a user's laptop that reaches it over links that can break."""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lab import nodes
+from lab.layout import ALPHA, BETA, H1, H2, POOL, Cluster, Node
+from lab.link import Link
+from lab.shell import STATE
+
+SITES = {"beta": (BETA,), "alpha": (ALPHA,), "pool": (POOL,), "hosts": (H1, H2)}
+ONGPU = [sys.executable, "-m", "ongpu"]
+
+
+@dataclass
+class Trial:
+    name: str
+    lines: int
+    status: int
+    client: "subprocess.Popen[bytes]"
+    printed: Path  # the client's stdout, and beside it its stderr
+
+    @property
+    def said(self) -> str:
+        return self.printed.with_suffix(".err").read_text()
+
+
+class Ground(contextlib.ExitStack):
+    def __init__(self, name: str, folder: Path, seed: int, source: Path | None) -> None:
+        """`source` has another ongpu than the installed one."""
+        super().__init__()
+        self.name, self.folder, self.draw = name, folder, random.Random(f"{seed} {name}")
+        self.clusters: Sequence[Cluster] = SITES[name]
+        self.scheduler, self.mark = self.clusters[0].scheduler, os.urandom(2).hex()
+        self.project, self.root = folder / "project", f"/scratch/small/{self.mark}"
+        self.env = os.environ | {"ONGPU_HOME": str(folder / "home")}
+        self.env |= {"PYTHONPATH": str(source)} if source else {}
+        self.env["PATH"] = f"{STATE}/bin:{self.env['PATH']}"
+        self.trials: list[Trial] = []
+
+    def __enter__(self) -> "Ground":
+        self.project.mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("trial.py"), self.project)
+        self.links = [self.enter_context(Link(cluster)) for cluster in self.clusters]
+        for node in self.nodes:
+            nodes.on(node.name, "install -d -m 777 /witness")
+        for cluster in self.clusters:
+            self.callback(shutil.rmtree, cluster.shared / self.root.lstrip("/"), True)
+        kind = "--ssh" if self.scheduler else "--host"
+        where = [word for link in self.links for word in (kind, link.name)]
+        added = self.ongpu("site", "add", self.name, *where, "--root", self.root, "--default")
+        assert added.returncode == 0, added.stderr
+        self.callback(self.ongpu, "site", "rm", self.name)
+        return self
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for cluster in self.clusters for node in cluster.nodes]
+
+    def ongpu(self, *words: str, seconds: int = 200) -> "subprocess.CompletedProcess[str]":
+        return subprocess.run(
+            [*ONGPU, *words],
+            cwd=self.project,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=seconds,
+        )
+
+    def json(self, *words: str) -> Any:
+        return json.loads(self.ongpu(*words, "--json").stdout)
+
+    def start(self, killed_at_step: int | None = None, seconds: float = 3) -> Trial:
+        """An attached `ongpu run`, of code that has just been edited."""
+        name, lines = f"t{self.mark}n{len(self.trials)}", self.draw.randint(5, 40)
+        status, pause = self.draw.choice((0, 0, 0, 3)), self.draw.uniform(0.1, seconds) / lines
+        (self.project / "edited.txt").write_text(name)
+        doomed = [sys.executable, str(Path(__file__).with_name("doomed.py")), str(killed_at_step)]
+        words = ["run", "--name", name, "--time", "10m", "trial.py", name, lines, pause, status]
+        printed = self.folder / f"{name}.out"
+        with printed.open("w") as out, printed.with_suffix(".err").open("w") as err:
+            client = subprocess.Popen(
+                [*(ONGPU if killed_at_step is None else doomed), *map(str, words)],
+                cwd=self.project,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        self.callback(client.kill)
+        self.trials.append(Trial(name, lines, status, client, printed))
+        return self.trials[-1]
+
+    def witnessed(self, trial: Trial) -> list[str]:
+        paths = (node.files / "witness" / trial.name for node in self.nodes)
+        return [word for path in paths if path.exists() for word in path.read_text().split()]

@@ -1,0 +1,105 @@
+"""What ongpu says of its runs, against what the witness and the schedulers saw."""
+
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from drill.ground import Ground, Trial
+from drill.trial import piece
+from lab import nodes
+from lab.shell import LabError, wait_for
+
+OWN_FAILURE = 125
+_QUEUE = {"slurm": "squeue -h", "htcondor": "condor_q -allusers -af ClusterId", None: ""}
+
+
+def violations(
+    ground: Ground, trials: Sequence[Trial], may_end: bool, seen: Sequence[dict[str, Any]]
+) -> Iterator[str]:
+    """`seen` is all that `ls` showed meanwhile."""
+    for trial in trials:
+        try:
+            trial.client.wait(240)
+        except subprocess.TimeoutExpired:
+            trial.client.kill()
+            yield f"{trial.name}: its client hangs: {trial.said[-500:]}"
+    listed = {run["name"]: run for run in ground.json("ls")["runs"]}
+    ended = {}
+    for trial in (one for one in trials if one.name in listed):
+        try:
+            ended[trial.name] = ground.json("wait", listed[trial.name]["id"])
+        except subprocess.TimeoutExpired:
+            yield f"{trial.name}: lost, since it never ends: {listed[trial.name]}"
+    yield from _still_held(ground)
+    for trial in trials:
+        earlier = [one for one in seen if one["name"] == trial.name]
+        for said in _of_a_trial(ground, trial, ended.get(trial.name), may_end, earlier):
+            yield f"{trial.name}: {said}\n    its client ended with: {trial.said[-400:]!r}"
+
+
+def _still_held(ground: Ground) -> Iterator[str]:
+    def held() -> str:
+        queue = nodes.on(ground.nodes[0].name, _QUEUE[ground.scheduler])
+        alive = (
+            nodes.on(x.name, "pgrep -af 'trial[.]py|supervis[e]' || true") for x in ground.nodes
+        )
+        taken = [
+            x for x in ground.json("gpus", "--on", ground.name)["gpus"] if x["free"] != x["total"]
+        ]
+        return queue + "".join(alive) + str(taken or "")
+
+    try:
+        wait_for("the GPUs", lambda: not held(), 100)
+    except LabError:
+        yield f"a GPU is still held: {held()}"
+
+
+def _of_a_trial(
+    ground: Ground, trial: Trial, run: Any, may_end: bool, earlier: Sequence[dict[str, Any]]
+) -> Iterator[str]:
+    told, status = ground.witnessed(trial), trial.client.returncode
+    if told.count("start") > 1:
+        yield "executed twice"
+    if "Traceback" in trial.said or re.search("ongpu('s agent)? failed", trial.said):
+        yield "ongpu crashed"
+    is_promised = bool(re.search(r"submitted t\w+-", trial.said))
+    is_denied = status == OWN_FAILURE and not is_promised and "ongpu status" not in trial.said
+    if run is None:
+        if told or is_promised:
+            yield "lost: it was submitted, and is not listed"
+        return
+    if is_denied and told:
+        yield "it ran, though its client said that it was not submitted"
+    right = ("failed" if trial.status else "succeeded", trial.status)
+    is_right = (run["state"], run["exit_code"]) == right
+    is_cut_short = run["state"] == "failed" and run["reason"] != "script-error"
+    if not (is_right and "end" in told) and not (is_cut_short and (may_end or is_denied)):
+        yield f"wrong state: {run['state']}, {run['exit_code']}, {run['detail']}; witnessed {told}"
+    for one in earlier:
+        if one["state"] in ("succeeded", "failed", "cancelled") and one["state"] != run["state"]:
+            yield f"wrong state: {one['state']} ({one['detail']}) at first, and then {run['state']}"
+    stayed = status >= 0 and status != OWN_FAILURE
+    if stayed and (status == trial.status) != is_right:
+        yield f"wrong state: its client exited with {status}"
+    logs = ground.ongpu("logs", run["id"])
+    for where, word, text, is_whole in (
+        ("its stdout", "out", logs.stdout, is_right),
+        ("its stderr", "err", logs.stderr, is_right),
+        ("the client's stdout", "out", trial.printed.read_text(), is_right and stayed),
+        ("the client's stderr", "err", trial.said, is_right and stayed),
+    ):
+        numbers = [int(x) for x in re.findall(rf"(?m)^{word} (\d+)\n", text)]
+        if numbers != list(range(trial.lines if is_whole else len(numbers))):
+            yield f"lines are missing or doubled in {where}: {numbers} of {trial.lines}"
+    yield from _of_its_output(ground, trial, run["id"], is_right)
+
+
+def _of_its_output(ground: Ground, trial: Trial, run_id: str, is_whole: bool) -> Iterator[str]:
+    said = trial.said + ground.ongpu("pull", run_id).stderr
+    path = ground.project / "ongpu-runs" / run_id / "model.bin"
+    if not path.exists():
+        yield from [f"its output is missing: {said[-300:]}"] * is_whole
+    elif path.read_bytes() != b"".join(piece(trial.name, n) for n in range(trial.lines)):
+        if is_whole or "half-written" not in said:
+            yield "its output is torn, and nothing says so"
