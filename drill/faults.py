@@ -35,6 +35,10 @@ def _some(ground: Ground, count: int, seconds: float = 3) -> list[Trial]:
     return trials
 
 
+def _await(trial: Trial, word: str) -> None:
+    wait_for(word, lambda: word in trial.said or trial.client.poll() is not None, pause=0.005)
+
+
 def _under_way(ground: Ground) -> None:
     trials = _some(ground, 3, seconds=8)
     wait_for("a run to start", lambda: any(map(ground.witnessed, trials)))
@@ -53,8 +57,9 @@ def killed(ground: Ground) -> None:
 
 def cut(ground: Ground) -> None:
     for _ in range(EACH):
-        ground.start()
-        time.sleep(ground.draw.uniform(0.1, ground.draw.choice((1, 2.5))))
+        _await(
+            ground.start(), ground.draw.choice(("asking", "sending", "submitted", "err 0", "err 3"))
+        )
         for link in ground.links:
             link.cut()
 
@@ -92,7 +97,7 @@ def _instead_of_submitting(ground: Ground, lines: str) -> Iterator[None]:
 
 def _submit_all(ground: Ground, count: int) -> None:
     for trial in _some(ground, count):
-        wait_for("an answer", lambda: "submitted" in trial.said or trial.client.poll() is not None)  # noqa: B023
+        _await(trial, "submitted")
 
 
 def falsely_refused(ground: Ground) -> None:
@@ -120,7 +125,7 @@ def _scheduler_gone(ground: Ground, seconds: float) -> None:
     time.sleep(seconds)
     for cluster in ground.clusters:
         nodes.on(cluster.login.name, start)
-        control.wait_until_ready(cluster)
+    ground.await_recovery()
 
 
 def scheduler_away(ground: Ground) -> None:
@@ -143,8 +148,7 @@ def node_crashed(ground: Ground) -> None:
     _some(ground, 2)
     time.sleep(ground.draw.choice((1, 25)))
     control.boot(node.name)
-    for cluster in ground.clusters:
-        control.wait_until_ready(cluster)
+    ground.await_recovery()
 
 
 def disk_full(ground: Ground) -> None:

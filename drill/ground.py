@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab import nodes
+from lab import control, nodes
 from lab.layout import ALPHA, BETA, H1, H2, POOL, Cluster, Node
 from lab.link import Link
-from lab.shell import STATE
+from lab.shell import STATE, wait_for
 
 SITES = {"beta": (BETA,), "alpha": (ALPHA,), "pool": (POOL,), "hosts": (H1, H2)}
 ONGPU = [sys.executable, "-m", "ongpu"]
@@ -101,6 +101,22 @@ class Ground(contextlib.ExitStack):
         self.callback(client.kill)
         self.trials.append(Trial(name, lines, status, client, printed))
         return self.trials[-1]
+
+    def resume_drained(self) -> None:
+        """As its keeper would. A Slurm that was killed reuses an id, and drains a node for that."""
+        if self.scheduler == "slurm":
+            resume = "xargs -rI@ scontrol update node=@ state=resume"
+            nodes.on(self.nodes[0].name, f"sinfo -hNt drain -o %N | sort -u | {resume} || true")
+
+    def await_recovery(self) -> None:
+        def is_ready() -> bool:
+            self.resume_drained()
+            scheduler = control.SCHEDULERS.get(self.scheduler or "")
+            return not scheduler or bool(scheduler.is_ready(self.clusters[0]))
+
+        wait_for(self.name, is_ready, 120)
+        for cluster in self.clusters:
+            control.wait_until_ready(cluster)
 
     def witnessed(self, trial: Trial) -> list[str]:
         paths = (node.files / "witness" / trial.name for node in self.nodes)

@@ -16,7 +16,7 @@ def main(name: str, lines: int, pause: float, status: int) -> None:
     os.write(witness, b"start\n")
     output = os.open("model.bin", os.O_WRONLY | os.O_CREAT)
     for number in range(lines):
-        print("out", number, flush=True)
+        print("out", number, "x" * 500, flush=True)
         print("err", number, file=sys.stderr, flush=True)
         left = piece(name, number)
         while left:

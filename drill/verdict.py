@@ -40,6 +40,7 @@ def violations(
 
 def _still_held(ground: Ground) -> Iterator[str]:
     def held() -> str:
+        ground.resume_drained()
         queue = nodes.on(ground.nodes[0].name, _QUEUE[ground.scheduler])
         alive = (
             nodes.on(x.name, "pgrep -af 'trial[.]py|supervis[e]' || true") for x in ground.nodes
@@ -89,17 +90,18 @@ def _of_a_trial(
         ("the client's stdout", "out", trial.printed.read_text(), is_right and stayed),
         ("the client's stderr", "err", trial.said, is_right and stayed),
     ):
-        numbers = [int(x) for x in re.findall(rf"(?m)^{word} (\d+)\n", text)]
+        numbers = [int(x) for x in re.findall(rf"(?m)^{word} (\d+)(?: x{{500}})?\n", text)]
         if numbers != list(range(trial.lines if is_whole else len(numbers))):
             yield f"lines are missing or doubled in {where}: {numbers} of {trial.lines}"
-    yield from _of_its_output(ground, trial, run["id"], is_right)
+    is_lost = may_end and any(one["code"] == "file-transfer-failed" for one in run["findings"])
+    yield from _of_its_output(ground, trial, run["id"], is_right and not is_lost)
 
 
 def _of_its_output(ground: Ground, trial: Trial, run_id: str, is_whole: bool) -> Iterator[str]:
     said = trial.said + ground.ongpu("pull", run_id).stderr
     path = ground.project / "ongpu-runs" / run_id / "model.bin"
+    whole = b"".join(piece(trial.name, n) for n in range(trial.lines))
     if not path.exists():
         yield from [f"its output is missing: {said[-300:]}"] * is_whole
-    elif path.read_bytes() != b"".join(piece(trial.name, n) for n in range(trial.lines)):
-        if is_whole or "half-written" not in said:
-            yield "its output is torn, and nothing says so"
+    elif path.read_bytes() != whole and (is_whole or "half-written" not in said):
+        yield "its output is torn, and nothing says so"

@@ -31,7 +31,9 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
     path.chmod(mode)
 
 
-def wait_for(what: str, ready: Callable[[], object], seconds: float = 90) -> None:
+def wait_for(
+    what: str, ready: Callable[[], object], seconds: float = 90, pause: float = 0.2
+) -> None:
     deadline = time.monotonic() + seconds
     last = ""
     while time.monotonic() < deadline:
@@ -40,5 +42,5 @@ def wait_for(what: str, ready: Callable[[], object], seconds: float = 90) -> Non
                 return
         except LabError as error:
             last = f"\n{error}"
-        time.sleep(0.2)
+        time.sleep(pause)
     raise LabError(f"gave up waiting for {what}{last}")

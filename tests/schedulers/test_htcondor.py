@@ -27,7 +27,7 @@ def test_raw_lines_add_to_ours():
     raw = ("Require_GPUs = Capability >= 8", "transfer_input_files = /data.tar")
     lines = submit_file(Request(gpu_memory_mb=10000, options=raw), travels=True)
     assert "require_gpus = GlobalMemoryMb >= 9000 && (Capability >= 8)" in lines
-    assert "transfer_input_files = ../../agent/v, run.tar, /data.tar" in lines
+    assert "transfer_input_files = ../../agent/v, run.tar, events.log, /data.tar" in lines
 
 
 def test_slots_from_before_nested_gpu_ads():

@@ -7,7 +7,7 @@ import re
 import stat
 from typing import Any, Dict, List, Optional
 
-from . import store
+from . import events, store
 from .store import Json, Refusal
 
 FORMAT = 1
@@ -125,8 +125,11 @@ class RunFolder:
         ending = self.read(self.its("exit.json"))
         return bool(ending and not ending.get("again")) or self.has("verdict.json")
 
+    def events(self) -> str:
+        return events.read(self.file(events.NAME))
+
     def has_left_htcondor(self) -> bool:
-        logs = (store.tail(one.file("events.log"), 1 << 16) for one in self.members() or [self])
+        logs = (one.events() for one in self.members() or [self])
         return all(re.search(r"(?m)^(005|009) \(", log) for log in logs)
 
     def scheduler_log(self, start: int) -> str:

@@ -13,7 +13,7 @@ import time
 import zlib
 from typing import Dict
 
-from . import chirp, mirror, packing, store, wire
+from . import chirp, events, mirror, packing, store, wire
 from .folder import APPENDED, RunFolder
 from .store import Json
 
@@ -27,12 +27,17 @@ def land(run_id: str) -> int:
 
     root = os.path.abspath("root")
     run, homeward = RunFolder(root, run_id), _Homeward()
+    if events.is_a_duplicate():
+        os.unlink(OUTPUTS)  # which would take the place of the other's; it is held for that
+        return 1
     try:
         _unpack(run)
     except Exception as error:
         problem = store.explain(error)
         ending = {"code": None, "stopped": None, "problem": problem}
         homeward.send({"attempt": None, "ending": ending}, b"")
+        return 1
+    if events.may_have_started() > run.plan()["retries"]:
         return 1
     if chirp.node():
         return supervise(run)

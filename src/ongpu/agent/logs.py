@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import threading
+import time
 from typing import Dict, List, Optional, Set, Tuple
 
 from . import store
@@ -11,6 +12,7 @@ from .folder import LOGS, RunFolder
 from .store import Json
 
 LAST_WORDS = 4000
+MOST_WAITING, PATIENCE = 8 << 20, 30  # bytes that wait for room, and seconds at the run's end
 
 
 class Logs:
@@ -24,7 +26,9 @@ class Logs:
         self.unfinished: Dict[Tuple[str, int], bytes] = {}
         self.lingering: Set[Tuple[str, int]] = set()
         self.last_words: Dict[str, bytes] = {}
+        self.waiting = [bytearray(), bytearray()]
         self.problem: Optional[Json] = None
+        self._trouble: Optional[Json] = None
         for stream, name in enumerate(LOGS):
             if store.tail(run.file(name), 1) not in ("", "\n"):
                 self._append("", stream, b"\n")
@@ -42,13 +46,29 @@ class Logs:
 
     def _append(self, who: str, stream: int, data: bytes) -> None:
         data = self._label(who, stream, data) if self.labelled and data else data
+        if len(self.waiting[stream]) < MOST_WAITING:
+            self.waiting[stream] += data
+        else:  # the training matters more than its log
+            self.problem = self._trouble
+        self._write_out(stream)
+
+    def _write_out(self, stream: int) -> None:
         try:
-            while data:
-                written = os.write(self.files[stream], data)
+            while self.waiting[stream]:
+                written = os.write(self.files[stream], self.waiting[stream])
                 self.sizes[stream] += written
-                data = data[written:]
-        except OSError as error:  # the training matters more than its log
-            self.problem = store.explain(OSError(error.errno, error.strerror, "the run's log"))
+                del self.waiting[stream][:written]
+        except OSError as error:  # such as a full disk, which may soon have room again
+            self._trouble = store.explain(OSError(error.errno, error.strerror, "the run's log"))
+
+    def close(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        self.flush()
+        while any(self.waiting) and time.monotonic() < deadline:
+            time.sleep(0.5)
+            self.flush()
+        if any(self.waiting):
+            self.problem = self._trouble
 
     def flush(self, older: bool = False) -> None:
         """With `older`, only the unfinished lines that were there at the last such call too."""
@@ -57,6 +77,8 @@ class Logs:
                 if not older or (who, stream) in self.lingering:
                     self._append(who, stream, data)
                     del self.unfinished[who, stream]
+            for stream in range(len(LOGS)):
+                self._write_out(stream)
             self.lingering = {key for key, data in self.unfinished.items() if data}
 
     def _label(self, who: str, stream: int, data: bytes) -> bytes:

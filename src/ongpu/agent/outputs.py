@@ -10,6 +10,7 @@ from .folder import RunFolder
 from .store import Json
 
 QUIET_S = 60  # for which a file must have been left alone, where no node can be asked
+UNSYNCED_S = 35  # for which Linux may keep what was written from the disk
 GROWS = re.compile(r"\.(log|txt|out|err|csv|tsv|jsonl)$|(^|/)events\.out\.tfevents\.[^/]*$")
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?[^/]*(ckpt|checkpoint|step|epoch)\D?\d[^/]*/")
 
@@ -23,14 +24,17 @@ def listing(call: Call, run_id: str) -> Json:
         "overwritten": sorted(set(run.read("outputs.json") or ()) - set(outputs)),
         "wanted": run.wanted(outputs),
         "at_home": (run.plan()["serves"] or {}).get("kind") == "notebook",
-        "cut": _cut_off(run),
+        "cut": _cut_off(run, outputs),
         "in_place": run.plan()["in_place"],
         "unpulled": [name for name, mark in outputs.items() if pulled.get(name) != mark],
     }
 
 
-def _cut_off(run: RunFolder) -> List[str]:
-    names = (run.read(run.its("exit.json")) or {}).get("was_writing", ())
+def _cut_off(run: RunFolder, outputs: Json) -> List[str]:
+    ending, beat = run.read(run.its("exit.json")), store.changed_at(run.file(run.its("heartbeat")))
+    names = (ending or {}).get("was_writing", ())
+    if not ending and beat and run.is_over():  # its node went down, so nobody saw what was open
+        names = [name for name, mark in outputs.items() if mark[1] / 1e9 > beat - UNSYNCED_S]
     return [name for name in names if not GROWS.search(name)]
 
 
@@ -105,7 +109,7 @@ def as_input(call: Call, run_id: str, path: str) -> Json:
     return {
         "folder": folder,
         "inner": inner,
-        "cut": _cut_off(run),
+        "cut": _cut_off(run, outputs),
         "manifest": manifest,
         "outputs": sorted(outputs)[:2000],
     }

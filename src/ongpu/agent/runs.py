@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import re
 import subprocess
 import time
 from typing import Dict, List, Optional
@@ -125,7 +124,7 @@ def _facts(run: RunFolder, now: float) -> Json:
     after = facts["record"].get("after")
     unstarted = after and not facts["started"]
     facts["after"] = has_succeeded(RunFolder(run.root, after)) if unstarted else True
-    facts["events"] = _events(run)
+    facts["events"] = run.events()
     return facts
 
 
@@ -135,11 +134,6 @@ def _earlier(run: RunFolder, number: int) -> Json:
     began, beat = (store.changed_at(run.file(folder + x)) for x in ("started.json", "heartbeat"))
     seconds = ending.get("seconds", max(0, (beat or 0) - (began or beat or 0)))
     return {"cause": ending.get("again"), "seconds": seconds, "job": started.get("job")}
-
-
-def _events(run: RunFolder) -> str:
-    """HTCondor's event log, less the many notes on the job's size."""
-    return re.sub(r"(?ms)^006 \(.*?^\.\.\.\n", "", store.tail(run.file("events.log"), 1 << 24))
 
 
 def facts(call: Call, run_id: str) -> Json:
@@ -209,7 +203,7 @@ def cancel(call: Call, run_id: str) -> None:
     # A job that has been sent to a node with its files cannot see a claim made here.
     travels = run.plan()["travels"]
     for one in run.members() or [run]:
-        if not travels or (one.group() and "\n001 (" not in _events(one)):
+        if not travels or (one.group() and "\n001 (" not in one.events()):
             one.call_off("cancel")
 
 

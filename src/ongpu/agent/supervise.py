@@ -147,9 +147,9 @@ class Supervisor:
         command.spared = list
         command.end_the_rest()
         held.clear()
-        store.remove(run.file(run.its("spare")))
         if self.logs:
-            self.logs.flush()
+            self.logs.close()
+        store.remove(run.file(run.its("spare")))
         if self.team:
             with contextlib.suppress(OSError):
                 self.team.gather_outputs(self.plan["work"])

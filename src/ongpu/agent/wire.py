@@ -7,7 +7,7 @@ from typing import IO, Tuple
 from .store import Json, dumps, loads
 
 _HEADER = struct.Struct(">?II")  # is the message compressed; its length; the bytes' length
-LARGEST = 64 << 20
+LARGEST, LARGEST_UNPACKED = 64 << 20, 512 << 20
 CHUNK = 1 << 20
 
 
@@ -28,9 +28,12 @@ def receive(stream: IO[bytes]) -> Tuple[Json, bytes]:
         raise EOFError("not a frame")
     text = _exactly(stream, text_size)
     try:
-        message = loads(zlib.decompress(text) if packed else text)
-    except (ValueError, zlib.error):
-        raise EOFError("not a frame") from None
+        # What is cut off there is no JSON.
+        message = loads(zlib.decompressobj().decompress(text, LARGEST_UNPACKED) if packed else text)
+    except (ValueError, RecursionError, zlib.error):
+        message = None
+    if not isinstance(message, dict):
+        raise EOFError("not a frame")
     return message, _exactly(stream, data_size)
 
 

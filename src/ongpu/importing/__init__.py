@@ -6,21 +6,17 @@ from pathlib import Path
 from ongpu.importing import condor, sbatch
 from ongpu.importing.imported import Imported
 from ongpu.model.findings import refuse, warning
-from ongpu.model.jobfile import LARGEST
-from ongpu.model.text import decode
+from ongpu.model.text import decode, read_small
+
+MOST_LINES, LONGEST_LINE = 2000, 10_000
 
 
 def read(path: Path) -> Imported:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST)
-    except OSError as problem:
-        raise refuse(
-            "bad-option", f"cannot read {path}: {problem.strerror}", "check the path"
-        ) from None
-    text, found = decode(data), Imported()
-    if "\0" in text or len(data) == LARGEST:
-        text = ""
+    data = read_small(path, "bad-option")
+    text, found = "" if "\0" in decode(data) else decode(data), Imported()
+    if text.count("\n") > MOST_LINES or max(map(len, text.split("\n"))) > LONGEST_LINE:
+        size = f"over {MOST_LINES:,} lines, or one of over {LONGEST_LINE:,} characters"
+        raise refuse("bad-option", f"{path} has {size}", "import a copy with only its directives")
     if re.search(r"(?im)^\s*#+\s*SBATCH", text) or text.lstrip().startswith("#!"):
         if b"\r\n" in data:
             message = (

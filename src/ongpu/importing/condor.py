@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ongpu.importing.imported import Imported
-from ongpu.model.findings import nearest
+from ongpu.model.findings import nearest, refuse
 
 _OURS = """
     log output error stream_output stream_error should_transfer_files when_to_transfer_output
@@ -24,6 +24,7 @@ _SPELLINGS = {"requestcpus": "request_cpus", "requestmemory": "request_memory", 
 _SPELLINGS |= {"requestgpus": "request_gpus", "requestdisk": "request_disk", "env": "environment"}
 _OF_THE_JOB = {"process": "0", "procid": "0", "step": "0", "row": "0", "node": "0", "dollar": "$"}
 _OF_THE_JOB |= {"cluster": "{run_id}", "clusterid": "{run_id}"}
+MOST_EXPANDED = 200_000  # characters, of all macros together
 _ARITHMETIC: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -84,6 +85,14 @@ class _File:
         self.spelt: dict[str, str] = {}
         self.macros: dict[str, str] = dict(_OF_THE_JOB)
         self.used: set[str] = set()
+        self.expanded = 0
+
+    def _counted(self, text: str) -> str:
+        self.expanded += len(text) + 1
+        if self.expanded > MOST_EXPANDED:
+            message = f"its macros grow to over {MOST_EXPANDED:,} characters"
+            raise refuse("bad-option", message, "look for macros that name each other")
+        return text
 
     def parse(self, text: str) -> None:
         lines = _joined(text)
@@ -116,7 +125,7 @@ class _File:
                 f"{name} = {value}", "to HTCondor, what follows # here is part of the value"
             )
         self.values[key] = re.sub(
-            rf"(?i)\$\({re.escape(key)}\)", lambda _: self.values.get(key, ""), value
+            rf"(?i)\$\({re.escape(key)}\)", lambda _: self._counted(self.values.get(key, "")), value
         )
         self.macros[key], self.spelt[key] = self.values[key], name
 
@@ -159,8 +168,9 @@ class _File:
                 f"queue {rest}", "a job file is one job: the first is taken", matters=True
             )
         after = list(lines)
+        has_more = any(re.match(r"(?i)queue\b", one) for one in after)
         for line in after:
-            if any(re.match(r"(?i)queue\b", one) for one in after):
+            if has_more:
                 self.found.leave(line, "only the first `queue` is taken", matters=True)
             else:
                 self.found.ignored(line, "this comes after the last `queue`, so it has no effect")
@@ -173,7 +183,7 @@ class _File:
                 self.found.ignored(
                     match[0], "this is not defined in the file, so it stands for nothing"
                 )
-            found = self.macros.get(name, match[2] or "")
+            found = self._counted(self.macros.get(name, match[2] or ""))
             return self.expand(found, depth + 1) if depth < 6 and len(found) < 2000 else found
 
         return re.sub(r"(?<!\$)\$\((\w+)(?::([^)]*))?\)", value, text)

@@ -122,7 +122,7 @@ class _Resources:
         self.options, self.found = options, found
 
     def take(self, name: str, pattern: str) -> re.Match[str] | None:
-        match = re.fullmatch(pattern, self.options.get(name) or "", re.I)
+        match = re.fullmatch(pattern, self.options.get(name) or "", re.I | re.A)
         if match:
             del self.options[name]
         elif name in self.options and self.options[name] != "0":
@@ -133,13 +133,13 @@ class _Resources:
         return match
 
     def number(self, name: str) -> int | None:
-        match = self.take(name, r"0*([1-9]\d*)(-\d+)?")
+        match = self.take(name, r"0*([1-9]\d{0,8})(-\d{1,9})?")
         if match and match[2]:
             self.found.leave(f"--{name}={match[0]}", "of a range, the least is taken")
         return int(match[1]) if match else None
 
     def megabytes(self, name: str) -> int | None:
-        match = self.take(name, r"0*([1-9]\d*)([KMGT]?)(?:(?<=[KMGT])i?B)?")
+        match = self.take(name, r"0*([1-9]\d{0,8})([KMGT]?)(?:(?<=[KMGT])i?B)?")
         return (
             math.ceil(int(match[1]) * 1024 ** ("KMGT".find(match[2].upper() or "M") - 1))
             if match
@@ -147,7 +147,7 @@ class _Resources:
         )
 
     def gpus(self, name: str) -> tuple[str | None, int] | None:
-        match = self.take(name, r"(?:([\w.+-]+):)?(\d+)")
+        match = self.take(name, r"(?:([\w.+-]+):)?(\d{1,9})")
         return (match[1], int(match[2])) if match else None
 
     def read(self) -> None:
@@ -206,7 +206,7 @@ class _Resources:
     def read_gpus(self, nodes: int, tasks: int | None) -> None:
         others, kind = [], None
         for item in filter(None, (self.options.pop("gres", None) or "").split(",")):
-            match = re.fullmatch(r"(?:gres[:/])?gpu(?::([\w.+-]+?))??(?::(\d+))?", item)
+            match = re.fullmatch(r"(?:gres[:/])?gpu(?::([\w.+-]+?))??(?::(\d{1,9}))?", item)
             if match and not kind:
                 kind = match[1], int(match[2] or 1)
             else:
@@ -231,7 +231,7 @@ class _Resources:
                 f"--time={self.options.pop('time')}", "a run gets the time that is allowed"
             )
             return None
-        match = self.take("time", r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
+        match = self.take("time", r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})")
         if not match:
             return None
         parts = [int(part) for part in match[2].split(":")]

@@ -72,7 +72,7 @@ def _prepares(line: str) -> bool:
     return bool(
         re.match(
             r"(module|ml|source|\.|export|unset|cd|set|eval|mkdir|ulimit|umask) |ml$|-"
-            r"""|(conda|mamba|micromamba) +activate|\w+=(\$\(.*\)|"[^"]*"|'[^']*'|\S)*$""",
+            r"""|(conda|mamba|micromamba) +activate|\w+=(\$\(.*\)|"[^"]*"|'[^']*'|\S)*+$""",
             line,
         )
     )
@@ -81,7 +81,8 @@ def _prepares(line: str) -> bool:
 def _literal(line: str) -> list[str] | None:
     """Its words, if a shell would do nothing more than split them."""
     unquoted = re.sub(r"""\\.|'[^']*'|"[^"$`]*\"""", "_", line)
-    return None if re.search(r"[$`|&;<>*?()\[]|(^|[\s=:])~|\{.*,", unquoted) else shlex.split(line)
+    needs_a_shell = r"['\"\\$`|&;<>*?()\[]|(^|[\s=:])~|\{.*,"
+    return None if re.search(needs_a_shell, unquoted) else shlex.split(line)
 
 
 def _preparation(line: str, found: Imported, ordered: bool) -> None:

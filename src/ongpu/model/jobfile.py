@@ -6,11 +6,10 @@ from typing import Any
 from ongpu.model import data, settings
 from ongpu.model.findings import refuse
 from ongpu.model.settings import Layer, Rule
-from ongpu.model.text import decode, parse_toml
+from ongpu.model.text import decode, parse_toml, read_small
 
 NAME = "ongpu.toml"
 FORMAT = 1
-LARGEST = 1 << 20
 
 
 def read(path: Path) -> Layer:
@@ -21,14 +20,7 @@ def read(path: Path) -> Layer:
 
 def read_settings(path: Path, rules: dict[str, Rule], code: str) -> Layer:
     shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST + 1)
-    except OSError as problem:
-        raise refuse(code, f"cannot read {shown}: {problem.strerror}", "check the path") from None
-    if len(content) > LARGEST:
-        raise refuse(code, f"{shown} is over 1 MB, so it is no settings file", "check the path")
-    document = parse_toml(decode(content), shown, code)
+    document = parse_toml(decode(read_small(path, code, shown)), shown, code)
     _check_format(document.pop("format", FORMAT), shown, code)
     layer: Layer = settings.validate(document, rules, code, lambda at: f"{shown}: {'.'.join(at)}")
     return layer

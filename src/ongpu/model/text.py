@@ -3,9 +3,25 @@
 import codecs
 import re
 import tomllib
+from pathlib import Path
 from typing import Any
 
 from ongpu.model.findings import refuse
+
+LARGEST = 1 << 20
+
+
+def read_small(path: Path, code: str, shown: str | None = None) -> bytes:
+    """A file that somebody has typed."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST + 1)
+    except OSError as problem:
+        message = f"cannot read {shown or path}: {problem.strerror}"
+        raise refuse(code, message, "check the path") from None
+    if len(data) > LARGEST:
+        raise refuse(code, f"{shown or path} is over 1 MB, and so not read", "check the path")
+    return data
 
 
 def decode(data: bytes) -> str:
@@ -23,6 +39,8 @@ def decode(data: bytes) -> str:
 
 def parse_toml(text: str, name: str, code: str) -> dict[str, Any]:
     try:
+        if re.search(r"(?m)^(?:[^.\n=#]++\.){100}[^=\]\n]*+[=\]]", text):
+            raise RecursionError  # tomllib's time grows with the square of a key's parts
         return tomllib.loads(text)
     except RecursionError:
         raise refuse(code, f"{name} is nested too deeply") from None

@@ -7,6 +7,7 @@ import time
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_WORDS = "days|day|d|hours|hour|hrs|hr|h|minutes|minute|mins|min|m|seconds|second|secs|sec|s"
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
+LONGEST = 80
 _MIB = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 
 
@@ -18,9 +19,15 @@ class Invalid(ValueError):
         self.cause, self.fix = cause, fix
 
 
+def _short(value: object) -> str:
+    if len(text := str(value)) > LONGEST:
+        raise Invalid(f"{text[:20]!r}... is over {LONGEST} characters", "give one value")
+    return text.strip()
+
+
 def parse_time(value: object) -> int:
     """In seconds."""
-    text = str(value).strip().lower()
+    text = _short(value).lower()
     if re.fullmatch(_NUMBER, text):
         raise Invalid(f"{text} has no unit, so it is ambiguous", f"write {text}m or {text}h")
     if short := re.fullmatch(r"([0-9]+):([0-9]+)", text):
@@ -46,7 +53,7 @@ def parse_time(value: object) -> int:
 
 def parse_size(value: object) -> int:
     """In MiB. G, GB and GiB all mean 1024 MiB, as they do to Slurm."""
-    text = str(value).strip()
+    text = _short(value)
     if re.fullmatch(_NUMBER, text):
         raise Invalid(f"{text} has no unit, so it is ambiguous", f"write {text}G or {text}M")
     size = re.fullmatch(rf"({_NUMBER}) ?([kmgt])(?:i?b|i)?", text.lower())
@@ -54,11 +61,13 @@ def parse_size(value: object) -> int:
         raise Invalid(f"{value!r} is not a size", "write it like 16G or 500M")
     if not (megabytes := math.ceil(float(size[1]) * _MIB[size[2]])):
         raise Invalid("it must be more than 0", "write it like 16G")
+    if megabytes >= 10**12:
+        raise Invalid(f"{text} is more than any machine has", "write it like 16G")
     return megabytes
 
 
 def parse_gpus(value: object) -> tuple[str | None, int]:
-    text = str(value).strip()
+    text = _short(value)
     if found := re.fullmatch(r"(?:([A-Za-z0-9][\w.+-]*):)?([0-9]{1,4})", text, re.ASCII):
         return (found[1] if int(found[2]) else None), int(found[2])
     if swapped := re.fullmatch(r"([0-9]+) ?[:x] ?([A-Za-z][\w.-]*)", text):

@@ -50,7 +50,7 @@ def follow(
             if has_gpus and status.state == "running" and (unused := measured.news()):
                 progress.notice(unused)
         except Error as problem:
-            if problem.code != "site-unreachable" or status is None or not left:
+            if problem.code not in ("site-unreachable", "disk-full") or status is None or not left:
                 raise
             if not pause:
                 progress.notice(warning(problem.code, f"{problem.findings[0].message}; retrying"))

@@ -24,7 +24,7 @@ from ongpu.runs.handle import Handle
 from ongpu.sites import home
 from ongpu.sites.connection import Connection
 
-CUT = "{} was stopped while it had these open, so they may be half-written"
+CUT = "{} was stopped as it wrote these, so they may be half-written"
 
 
 @dataclass(frozen=True)

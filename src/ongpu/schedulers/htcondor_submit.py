@@ -140,6 +140,7 @@ def _time(request: Request, site: Site) -> dict[str, object]:
 def _travelling(submission: Submission) -> dict[str, object]:
     # From the run's folder, so that nothing in the root's own path needs quoting.
     inputs = [f"../../agent/{submission.supervisor[2].rpartition('/')[2]}", "run.tar"]
+    inputs.append("events.log")  # by which it knows that it is a duplicate, or has run before
     inputs += [f"../{submission.run_id}/group.tar"] * bool(submission.batch)
     inputs += [f"../../envs/{key}/{key}.tar" for key in submission.environments]
     inputs += [f"../../data/{key}/{key}.tar" for key in dict.fromkeys(submission.data)]
@@ -154,13 +155,13 @@ def _travelling(submission: Submission) -> dict[str, object]:
     if submission.retries:  # what an attempt has streamed home goes out again with the next
         inputs.append("stream")
         found["when_to_transfer_output"] = "ON_EXIT_OR_EVICT"
-        found["erase_output_and_error_on_restart"] = "false"
     return found | {
         "should_transfer_files": "YES",
         "transfer_input_files": ", ".join(inputs),
         "transfer_output_files": "outputs.tar",
         "request_disk": "DiskUsage * 3 + 1000000",  # KiB: unpacked, and room for outputs
         "output": "stream",
+        "erase_output_and_error_on_restart": "false",
         "stream_output": "true",
         "stream_error": "true",
     }

@@ -67,10 +67,10 @@ def with_memory(partitions: tuple[Partition, ...], seen: Json) -> tuple[Partitio
 
 def parse_gres(text: str) -> tuple[Gpus, ...]:
     counts: Counter[str | None] = Counter()
-    for item in re.sub(r"\((?:S|IDX):[^)]*\)", "", text).split(","):
-        name, *rest = (part for part in item.strip().split(":") if part != "no_consume")
+    for item in re.sub(r"\((?:S|IDX):[^)]{0,2000}\)", "", text).split(","):
+        name, *rest = item.strip().replace(":no_consume", "").split(":")
         if name == "gpu":
-            count = int(rest.pop()) if rest and rest[-1].isdigit() else 1
+            count = int(rest.pop()) if rest and re.fullmatch(r"[0-9]{1,6}", rest[-1]) else 1
             counts[rest[0] if rest and rest[0] != "(null)" else None] += count
     return tuple(Gpus(kind, count) for kind, count in counts.items() if count)
 
