@@ -86,7 +86,7 @@ def test_a_ddp_run_is_preempted_once_and_loses_a_node_once(alpha):
 def test_horovod_with_keras(site):
     site("example", "mnist-horovod")
     copies.mnist(site.project / "mnist-horovod/mnist.npz")
-    done = site("run", *TWO, "train.py", "--data", "mnist.npz", cwd="mnist-horovod")
+    done = site("run", *TWO, "--data", "mnist.npz=mnist.npz", cwd="mnist-horovod")
     assert (bool(weights(done, 2)), accuracy(done) > 0.9) == (True, True)
 
 

@@ -154,3 +154,20 @@ def test_a_direct_run_is_refused_where_htcondor_has_the_gpus(laptop):
     laptop.add(TOWER)
     laptop("site", "add", "bare", "--host", "tower", "--root", laptop.site_root)
     assert "HTCondor hands out" in laptop.refusal("run", "--on", "bare", "true")["message"]
+
+
+def test_a_job_whose_start_the_schedd_has_forgotten_does_not_start_again(pool):
+    nodes.on("e2", "install -d -m 777 /witness; rm -f /witness/again")
+    run = pool.json(
+        "run", "-d", "--gpus", "a100:1", "sh", "-c", "echo once >> /witness/again; sleep 99"
+    )
+    job = pool.reaches(run["id"], "running")["scheduler_id"]
+    until(lambda: nodes.on("e2", "cat /witness/again || true"))
+    pool.ssh(f"condor_qedit {job} Requirements 'Machine == \"e2\"' PeriodicRemove false")
+    pool.ssh(f"condor_vacate_job -fast {job}")
+    until(lambda: not pool.ssh(f"condor_q {job} -af ClusterId"), 90)
+    assert (pool.root / "runs" / run["id"] / "events.log").read_text().count("\n001 (") == 2
+    assert (nodes.on("e2", "cat /witness/again"), pool.json("status")["state"]) == (
+        "once\n",
+        "failed",
+    )

@@ -37,10 +37,10 @@ def land(run_id: str) -> int:
         ending = {"code": None, "stopped": None, "problem": problem}
         homeward.send({"attempt": None, "ending": ending}, b"")
         return 1
-    if events.may_have_started() > run.plan()["retries"]:
-        return 1
     if chirp.node():
         return supervise(run)
+    if events.has_started_before() and not run.plan()["retries"]:  # with those, the stream tells
+        return 1
     ended = threading.Event()
     sent = {name: os.path.getsize(run.file(name)) for name in APPENDED if run.has(name)}
     relay = threading.Thread(target=homeward.relay, args=(run, sent, ended), daemon=True)

@@ -7,7 +7,7 @@ from ongpu.model.findings import Finding, refuse
 from ongpu.model.status import Status, group_of
 from ongpu.runs import index, lookup
 from ongpu.runs.handle import Handle
-from ongpu.runs.observe import statuses
+from ongpu.runs.observe import listed
 from ongpu.sites import config
 from ongpu.sites.connection import Connection
 
@@ -35,8 +35,7 @@ def named(prefixes: list[str]) -> list[Candidate]:
 
 def ended(site: str | None, seconds_ago: int) -> tuple[list[Candidate], list[Finding]]:
     def ask(agent: Connection) -> list[str]:
-        runs = agent.call("runs.listing", latest=None)
-        pairs = zip(runs, statuses(agent, runs), strict=True)
+        pairs = listed(agent, None)
         return [status.id for facts, status in pairs if _is_old(facts, status, seconds_ago)]
 
     answers, failures = lookup.on_each_site(ask, site)
@@ -74,7 +73,7 @@ def inputs(
     """The staged inputs that have been unused for so long. They are freed, unless we only look."""
 
     def ask(agent: Connection) -> list[Json]:
-        statuses(agent, agent.call("runs.listing", latest=0))  # closes runs that are gone
+        listed(agent, 0)  # closes runs that are gone
         found = agent.call("staged.unused", seconds=seconds, free=only_look_at is None)
         return [one | {"site": agent.site.address} for one in found]
 

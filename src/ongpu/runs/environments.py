@@ -5,8 +5,7 @@ import msgspec
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, Finding, refuse
 from ongpu.model.stack import Installed
-from ongpu.runs import lookup
-from ongpu.runs.observe import statuses
+from ongpu.runs import lookup, observe
 from ongpu.sites import config
 from ongpu.sites.connection import Connection
 
@@ -53,7 +52,7 @@ def remove(prefixes: list[str], site: str | None) -> tuple[list[str], list[Findi
     removed = []
     for name in dict.fromkeys(one.site for one in chosen):
         with Connection(config.load(name)) as agent:
-            statuses(agent, agent.call("runs.listing", latest=0))  # closes runs that are gone
+            observe.listed(agent, 0)  # closes runs that are gone
             for one in (one for one in chosen if one.site == name):
                 try:
                     agent.call("envs.remove", key=one.id)

@@ -9,7 +9,7 @@ from ongpu.model.status import Status
 from ongpu.model.units import counted, show_roughly
 from ongpu.runs.handle import Handle
 from ongpu.runs.measured import Measured
-from ongpu.runs.observe import statuses
+from ongpu.runs.observe import status_of
 
 LATE_LOGS = 90  # seconds for which a log may lag behind the exit record on a shared file system
 
@@ -45,7 +45,7 @@ def follow(
             # A job that starts at once is never looked up in the queue.
             received = reader.advance(wait=0 if ended_at else min(left, 5, 1.5 + waited / 10))
             was_final = bool(status and status.is_final)
-            status, pause = statuses(run.agent, [reader.facts])[0], 0
+            status, pause = status_of(run.agent, reader.facts), 0
             has_gpus = status.request and status.request.gpus and not status.runs
             if has_gpus and status.state == "running" and (unused := measured.news()):
                 progress.notice(unused)

@@ -11,7 +11,7 @@ from ongpu.agent.store import loads
 from ongpu.model.findings import Error, Finding
 from ongpu.model.status import Group, Record, Status
 from ongpu.runs import index
-from ongpu.runs.observe import statuses
+from ongpu.runs.observe import status_of
 from ongpu.sites.connection import UNREACHABLE, Connection
 
 CANCEL_WAIT = 15  # a little over the time that a command gets to end by itself
@@ -30,7 +30,7 @@ class Handle:
 
     def status(self) -> Status:
         try:
-            return statuses(self.agent, [self.agent.call("runs.facts", run_id=self.id)])[0]
+            return status_of(self.agent, self.agent.call("runs.facts", run_id=self.id))
         except Error as problem:
             if problem.code == "no-such-run":
                 index.forget(self.id)

@@ -7,7 +7,7 @@ import msgspec
 
 from ongpu.agent.store import Json
 from ongpu.environments import failure
-from ongpu.model.findings import Finding, error, refuse, warning
+from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.status import Record, Status
 from ongpu.model.units import show_memory, show_time
 from ongpu.schedulers.base import Scheduler, Sighting
@@ -55,10 +55,12 @@ def job_id(facts: Json, scheduler: Scheduler) -> str | None:
     return facts["submitted"] and scheduler.job_id(msgspec.convert(facts["submitted"], Answer))
 
 
+def newer_format(run_id: str) -> Error:
+    return refuse("newer-format", f"{run_id} was made by a newer ongpu", "upgrade ongpu")
+
+
 def judge(site: str, facts: Json, scheduler: Scheduler, seen: dict[str, Sighting] | None) -> Status:
     """`seen` is None when the scheduler gave no answer."""
-    if facts["record"]["format"] > 1:
-        raise refuse("newer-format", f"{facts['id']} was made by a newer ongpu", "upgrade ongpu")
     record = msgspec.convert(facts["record"], Record)
     sighting = (seen or {}).get(record.id)
     if is_over(facts):

@@ -11,7 +11,7 @@ from ongpu.model.status import Status, group_of
 from ongpu.project.root import Project
 from ongpu.runs import index
 from ongpu.runs.handle import Handle, last_known
-from ongpu.runs.observe import statuses
+from ongpu.runs.observe import listed
 from ongpu.sites import config
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
@@ -74,10 +74,8 @@ def listing(
     site: str | None, latest: int | None, seconds: int | None = None
 ) -> tuple[list[Status], list[Finding]]:
     """The latest runs and every live one, oldest first."""
-    answers, failures = on_each_site(
-        lambda agent: statuses(agent, agent.call("runs.listing", latest=latest)), site, seconds
-    )
-    runs = {status.id: status for found in answers.values() for status in found}
+    answers, failures = on_each_site(lambda agent: listed(agent, latest), site, seconds)
+    runs = {status.id: status for found in answers.values() for _, status in found}
     for run_id in index.ids() if failures else ():
         entry = index.entry(run_id)
         if entry and entry.site in failures and run_id not in runs:

@@ -4,7 +4,7 @@ from ongpu import schedulers
 from ongpu.agent.store import Json
 from ongpu.model.status import Status
 from ongpu.runs import index
-from ongpu.runs.judge import is_beating, is_being_submitted, is_over, job_id, judge
+from ongpu.runs.judge import is_beating, is_being_submitted, is_over, job_id, judge, newer_format
 from ongpu.runs.together import summed
 from ongpu.schedulers.base import Scheduler, Sighting
 from ongpu.sites.connection import Connection
@@ -12,7 +12,26 @@ from ongpu.sites.connection import Connection
 MOST_READ = 20  # runs whose logs one list may have read, for their causes
 
 
-def statuses(agent: Connection, runs: list[Json]) -> list[Status]:
+def status_of(agent: Connection, facts: Json) -> Status:
+    if facts["record"]["format"] > 1:
+        raise newer_format(facts["id"])
+    return _statuses(agent, [facts])[0]
+
+
+def listed(agent: Connection, latest: int | None) -> list[tuple[Json, Status]]:
+    """The latest runs and every live one. Looking also closes those that are gone."""
+    runs = agent.call("runs.listing", latest=latest)
+    known = [facts for facts in runs if facts["record"]["format"] == 1]
+    found = list(zip(known, _statuses(agent, known), strict=True))
+    for facts in (facts for facts in runs if facts["record"]["format"] > 1):
+        why = newer_format(facts["id"]).findings[0].as_warning()
+        told: Json = {"reason": why.code, "detail": why.message, "findings": (why,)}
+        own = {"id": facts["id"], "site": agent.site.name, "submitted_at": facts["created_at"]}
+        found.append((facts, Status(state="unknown", **own | told)))
+    return found
+
+
+def _statuses(agent: Connection, runs: list[Json]) -> list[Status]:
     scheduler = schedulers.named(agent.site.scheduler)
     # An event log costs nothing to read, and so is always read.
     each = [one for facts in runs for one in facts["members"] or [facts]]
@@ -38,18 +57,18 @@ def statuses(agent: Connection, runs: list[Json]) -> list[Status]:
 
     latest = {facts["id"] for facts in sorted(runs, key=lambda x: x["created_at"])[-MOST_READ:]}
 
-    def status_of(facts: Json) -> Status:
+    def judged(facts: Json) -> Status:
         own, members = judge(agent.site.name, facts, scheduler, seen), facts["members"]
         planned = len(facts["record"]["group"]["points"]) if members else 0
         if members:
-            return summed(own, list(map(status_of, members)), planned)
+            return summed(own, list(map(judged, members)), planned)
         if own.state != "failed":
             return own
         from ongpu.runs.cause import refined  # slow to import
 
         return refined(agent, own, facts, may_read=facts["id"] in latest)
 
-    found = list(map(status_of, runs))
+    found = list(map(judged, runs))
     for status in found:
         index.keep(status, agent.site.address)
     return found

@@ -15,6 +15,7 @@ from ongpu.project.root import Project
 from ongpu.runs import index, lookup, stated_inputs
 from ongpu.runs.draft import Before, Draft, Stored, check_parameters
 from ongpu.runs.handle import Handle
+from ongpu.runs.judge import newer_format
 
 
 def redraft(run: Handle, changes: Job) -> Draft:
@@ -28,6 +29,8 @@ def redraft(run: Handle, changes: Job) -> Draft:
     if not (record and job and code):
         message = f"the site no longer has the code of {run.id}"
         raise refuse("file-not-shipped", message, "ongpu run, with the code as it is now")
+    if loads(job)["format"] > 1:
+        raise newer_format(run.id)
     stored = msgspec.convert(loads(job), Stored)
     given = stated_inputs.from_the_root(layer_of(changes), Project.find().subfolder)
     staged = loads(run.agent.read(f"runs/{runs[0].id if runs else run.id}/plan.json") or b"{}").get(
