@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab import nodes
 from lab.layout import TOWER
 from tests.support import until
 
