@@ -26,6 +26,11 @@ CACHE = REPOSITORY / "build" / "test-cache"
 FINAL = ("succeeded", "failed", "cancelled")
 
 
+def here_and_on(*clusters):
+    """A fixture's parameters."""
+    return ["local", *(pytest.param(x, id=x.name, marks=pytest.mark.lab) for x in clusters)]
+
+
 def until(ready, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := ready()):

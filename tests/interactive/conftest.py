@@ -1,21 +1,9 @@
 import pytest
 
 from lab.layout import ALPHA, BETA, H1, POOL, TOWER
-
-KINDS = {
-    "slurm-22.05": ALPHA,
-    "slurm-24.11": BETA,
-    "ssh-host": H1,
-    "htcondor-shared": TOWER,
-    "htcondor-transfer": POOL,
-}
+from tests.support import here_and_on
 
 
-@pytest.fixture(
-    params=[
-        "local",
-        *(pytest.param(x, id=name, marks=pytest.mark.lab) for name, x in KINDS.items()),
-    ]
-)
+@pytest.fixture(params=here_and_on(ALPHA, BETA, H1, TOWER, POOL))
 def site(request, laptop):
     return laptop if request.param == "local" else laptop.add(request.param)

@@ -4,7 +4,7 @@ import pytest
 
 from lab import control, nodes
 from lab.layout import ALPHA, BETA, POOL, TOWER
-from tests.support import until
+from tests.support import here_and_on, until
 
 lab = pytest.mark.lab
 # It saves when it is told to, and ends well only from its third start on.
@@ -22,14 +22,7 @@ JOB = "command = 'a.py'\nresume_command = 'a.py --resume'"
 HOLD = ("bash", "-c", "echo up; until [ -e ../.go ]; do sleep 0.1; done; touch made; exit $0")
 
 
-@pytest.fixture(
-    params=[
-        "local",
-        pytest.param(BETA, id="slurm", marks=lab),
-        pytest.param(TOWER, id="htcondor-shared", marks=lab),
-        pytest.param(POOL, id="htcondor-transfer", marks=lab),
-    ]
-)
+@pytest.fixture(params=here_and_on(BETA, TOWER, POOL))
 def site(request, laptop):
     laptop.write({"a.py": SAVER, "ongpu.toml": JOB})
     return laptop if request.param == "local" else laptop.add(request.param)

@@ -8,7 +8,7 @@ from lab.layout import BETA, H1, POOL, TOWER
 from ongpu import Error
 from ongpu.agent import metrics
 from ongpu.studies import ranking, sweep
-from tests.support import until
+from tests.support import here_and_on, until
 
 lab = pytest.mark.lab
 TRAIN = """
@@ -23,15 +23,7 @@ GRID = ("--vary", "lr=0.1,0.01", "--vary", "seed=1..2")
 HOLD = ("sh", "-c", "echo {n}; until [ -e ../.go ]; do sleep 0.1; done")
 
 
-@pytest.fixture(
-    params=[
-        "local",
-        pytest.param(H1, id="ssh-host", marks=lab),
-        pytest.param(BETA, id="slurm", marks=lab),
-        pytest.param(TOWER, id="htcondor-shared", marks=lab),
-        pytest.param(POOL, id="htcondor-transfer", marks=lab),
-    ]
-)
+@pytest.fixture(params=here_and_on(H1, BETA, TOWER, POOL))
 def site(request, laptop):
     return laptop if request.param == "local" else laptop.add(request.param)
 

@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import stat
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterable, List, Optional
 
 from . import events, store
 from .store import Json, Refusal
@@ -39,6 +39,12 @@ def scan(folder: str) -> Dict[str, List[int]]:
                     elif stat.S_ISDIR(info.st_mode) and entry.name not in NOT_OUTPUTS:
                         pending.append(prefix + entry.name + "/")
     return found
+
+
+def selected(names: Iterable[str], rules: "list[tuple[str, bool]]") -> List[str]:
+    """The last rule that matches decides. With none, all are."""
+    compiled = [(re.compile(text), keep) for text, keep in reversed(rules)]
+    return [n for n in names if next((keep for x, keep in compiled if x.search(n)), not rules)]
 
 
 class RunFolder:
@@ -174,11 +180,8 @@ class RunFolder:
         )
 
     def wanted(self, names: "dict[str, Any]") -> List[str]:
-        """The outputs that the job's `outputs` patterns select; the last match decides."""
-        rules = [(re.compile(text), keep) for text, keep in reversed(self.plan()["outputs"])]
-        if not rules:
-            return list(names)
-        return [n for n in names if next((keep for rule, keep in rules if rule.search(n)), False)]
+        """The outputs that the job's `outputs` patterns select."""
+        return selected(names, self.plan()["outputs"])
 
     def count_outputs(self) -> None:
         """Note how much there is to pull, so that a list of runs need not look."""

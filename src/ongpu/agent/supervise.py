@@ -10,7 +10,7 @@ from . import attempts, files, setting, store
 from .blame import Blame
 from .command import Command
 from .folder import RunFolder, scan
-from .logs import Logs
+from .logs import PATIENCE, Logs
 from .samples import Samples
 from .store import Json
 from .writers import Question, open_under
@@ -157,15 +157,23 @@ class Supervisor:
         if not again:
             run.wrap_up()
         ending.update(problem=problem or (self.logs and self.logs.problem), again=again)
-        run.write(
-            run.its("exit.json"), dict(ending, log_sizes=self.logs.sizes if self.logs else [])
-        )
+        self.record(dict(ending, log_sizes=self.logs.sizes if self.logs else []))
         self.over.set()
         if again:
             attempt.requeue()
             return attempts.AGAIN
         failed = ending["code"] or ending["stopped"] or problem or ending.get("lost_outputs")
         return (ending["code"] if ending["code"] != attempts.AGAIN else 1) or int(bool(failed))
+
+    def record(self, ending: Json) -> None:
+        """A disk that was full before it had its spare room may soon have some again."""
+        for _ in range(PATIENCE):
+            with contextlib.suppress(OSError):
+                return self.run.write(self.run.its("exit.json"), ending)
+            if not self.run.has(self.run.its("heartbeat")):  # it has been cleaned
+                break
+            time.sleep(1)
+        return self.run.write(self.run.its("exit.json"), ending)
 
     def prepare(self, held: List[object]) -> None:
         run, plan, launcher = self.run, self.plan, self.plan["launcher"]

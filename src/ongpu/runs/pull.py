@@ -5,13 +5,13 @@ import fcntl
 import filecmp
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from ongpu.agent.folder import selected
 from ongpu.agent.store import Json
 from ongpu.model.findings import Finding, refuse, warning
 from ongpu.model.patterns import output_rules
@@ -42,16 +42,10 @@ def pull(
     group = group_of(run.id)
     top = _project_of(group or run.id) / PULLED
     folder = (to or top / (group or "") / run.id).absolute()
-    rules = [(re.compile(text), keep) for text, keep in reversed(output_rules(list(patterns)))]
+    rules = output_rules(list(patterns))
 
     def chosen(found: Json) -> list[str]:
-        if not rules:
-            return list(found["outputs" if everything else "wanted"])
-        return [
-            x
-            for x in found["outputs"]
-            if next((keep for rule, keep in rules if rule.search(x)), False)
-        ]
+        return selected(found["outputs" if everything or rules else "wanted"], rules)
 
     members = run.agent.call("runs.with_outputs", run_id=run.id)
     if members is None:
