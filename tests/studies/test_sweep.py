@@ -75,6 +75,16 @@ def test_max_parallel_holds_and_one_or_all_can_be_cancelled(site):
     assert site("logs", run).stdout.split() == ["1", "2", "4"]
 
 
+def test_runs_that_end_together_make_room_for_as_many(laptop):
+    options = ("-d", "--gpus", "0", "--vary", "n=1..7", "--max-parallel", "3")
+    run = laptop("sweep", *options, *HOLD).stdout.strip()
+    until(lambda: states(laptop, run)[:3] == ["running"] * 3)
+    for number in range(3):
+        laptop.release(f"{run}_{number}")
+    until(lambda: states(laptop, run) == ["succeeded"] * 3 + ["running"] * 3 + ["queued"])
+    laptop("cancel", run)
+
+
 @lab
 def test_a_thousand_runs_take_two_calls_of_sbatch_where_an_array_has_600(beta):
     beta.fault("sbatch", 'echo "$*" >> ~/.lab/asked; exec /usr/bin/sbatch --hold "$@"')

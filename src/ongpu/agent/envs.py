@@ -5,7 +5,7 @@ from typing import List
 
 from . import installed, lock, store
 from .call import Call
-from .folder import RunFolder
+from .folder import all_runs
 from .store import Json, Refusal
 
 
@@ -30,17 +30,10 @@ def ensure(call: Call, order: Json) -> Json:
     from .build import Build
 
     turns = os.path.join(call.root, "locks", order["key"])
-    waited = False
-    while True:
-        with lock.try_hold(call.root, turns) as held:
-            if held:
-                if state(call, order["key"])["state"] != "ready":
-                    Build(call, order).carry_out()
-                return state(call, order["key"])
-        if not waited:
-            call.emit({"step": "waiting for another run that builds the same environment"})
-            waited = True
-        call.sleep(0.5)
+    with lock.hold(call, turns, "builds the same environment"):
+        if state(call, order["key"])["state"] != "ready":
+            Build(call, order).carry_out()
+        return state(call, order["key"])
 
 
 def listing(call: Call) -> List[Json]:
@@ -59,13 +52,14 @@ def remove(call: Call, key: str) -> None:
     with lock.try_hold(call.root, os.path.join(call.root, "locks", key)) as held:
         if not held:
             raise Refusal("run-is-live", "environment {} is being built".format(key), "wait for it")
-        for entry in store.names_in(os.path.join(call.root, "live")):
-            run = RunFolder(call.root, entry.partition("-")[2])
+        for run in all_runs(call.root):
             plan = run.read("plan.json") or {}
             used = filter(None, (plan.get("environment"), *plan.get("tools", ())))
-            if key in map(os.path.basename, used) and not run.is_over():
-                message = "environment {} is in use by {}".format(key, run.id)
-                raise Refusal("run-is-live", message, "ongpu wait " + run.id)
+            if key in map(os.path.basename, used) and not (
+                run.is_over() or run.is_alive() is False
+            ):
+                message = "environment {} is in use by {}".format(key, run.shown_id)
+                raise Refusal("run-is-live", message, "ongpu wait " + run.shown_id)
         for ending in ("/complete.json", ".lock.json", ""):
             store.remove(_folder(call, key) + ending)
 

@@ -6,6 +6,7 @@ import re
 from . import store
 
 NAME = "events.log"
+_START = "\n001 ("
 _EVENT = re.compile(r"(?ms)^(\d{3}) \((\d+)\..*?^\.\.\.\n")
 
 
@@ -16,6 +17,14 @@ def read(path: str) -> str:
     return "".join(x.group() for x in found if x.group(1) != "006" and first in (None, x.group(2)))
 
 
+def has_started(log: str) -> bool:
+    return _START in log
+
+
+def since_the_last_start(log: str) -> str:
+    return log.rpartition(_START)[2]
+
+
 def is_a_duplicate() -> bool:
     """On the node, which gets a copy of the log as it is when the job is sent there."""
     first, own = _EVENT.search(read(NAME)), os.environ.get("ONGPU_JOB_ID", "")
@@ -24,4 +33,4 @@ def is_a_duplicate() -> bool:
 
 def has_started_before() -> bool:
     """There too. HTCondor's own count of starts is lost when a shadow is killed."""
-    return "\n001 (" in read(NAME)
+    return has_started(read(NAME))

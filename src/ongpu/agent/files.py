@@ -11,6 +11,7 @@ from typing import Iterable, List, Optional, Set
 
 from . import store, wire
 from .call import Call
+from .folder import all_runs
 from .store import Json, Refusal
 
 HOUR = 3600
@@ -143,13 +144,12 @@ def copy(source: str, names: Iterable[str], folder: str) -> None:
 
 def collect(call: Call) -> None:
     """Remove what no run refers to. What is recent may be for a run that is on its way."""
-    runs = os.path.join(call.root, "runs")
     used: Set[str] = set()
-    for name in store.names_in(runs):
-        if os.path.islink(os.path.join(runs, name, "code.json")):  # to its sweep's
+    for run in all_runs(call.root):
+        if os.path.islink(run.file("code.json")):  # to its sweep's
             continue
         for listing in ("code.json", "inherited.json"):
-            code: Optional[Json] = store.read_json(os.path.join(runs, name, listing))
+            code: Optional[Json] = run.read(listing)
             used.update(content for _, content in (code or {}).values())
     now = store.now(call.root)
     for parent, _, names in os.walk(os.path.join(call.root, "files")):

@@ -61,6 +61,11 @@ class RunFolder:
             number += 1
         return number
 
+    @property
+    def shown_id(self) -> str:
+        """As the user knows it: a hidden folder is part of another run."""
+        return self.id.strip(".").partition(".")[0]
+
     def its(self, name: str) -> str:
         """A file of that attempt."""
         return "attempt-{}/{}".format(self.attempt, name)
@@ -214,6 +219,13 @@ class RunFolder:
                     self.work(), outputs, self.read("before.json") or {}, plan["keeps_folders"]
                 )
             self.count_outputs()
+
+
+def all_runs(root: str) -> List[RunFolder]:
+    """With the hidden ones: those of `prepare`, and those that another host leads."""
+    with contextlib.suppress(FileNotFoundError):
+        return [RunFolder(root, name) for name in os.listdir(os.path.join(root, "runs"))]
+    return []
 
 
 def _drop_all_but(work: str, outputs: Json, before: Json, keeps_folders: bool) -> None:

@@ -1,7 +1,7 @@
 """A sweep: many runs from one set of papers, each in a folder of its own beside the sweep's."""
 
-import contextlib
 import os
+import subprocess
 import time
 from typing import List
 
@@ -64,16 +64,14 @@ def dispatch(group: RunFolder, most: int) -> int:
 
     if group.plan()["after"]:
         attempts.wait_for_turn(group, lambda: group.has("cancel") or group.is_over())
-    started = 0
+    running: List[subprocess.Popen[bytes]] = []
     for run in group.members():
-        if started >= most:
-            os.wait()
-            started -= 1
+        while len(running) >= most:
+            time.sleep(0.05)
+            running = [one for one in running if one.poll() is None]
         if not run.is_over():
-            detach(run, group.file("member.sh"), run.id.rpartition("_")[2])
-            started += 1
+            running.append(detach(run, group.file("member.sh"), run.id.rpartition("_")[2]))
             time.sleep(0.02)  # so that they join the line in order
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+    for one in running:
+        one.wait()
     return 0

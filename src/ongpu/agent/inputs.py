@@ -76,13 +76,12 @@ def _copy_folder(source: str, folder: str, follows: bool) -> None:
 def _copy(source: str, folder: str, names: Dict[str, List[int]]) -> None:
     """Other runs may read these caches meanwhile, so each file comes whole."""
     for name in (name for name in names if not os.path.lexists(os.path.join(folder, name))):
-        partial = store.spare_name(os.path.join(folder, name))
-        os.makedirs(os.path.dirname(partial), exist_ok=True)
-        if os.path.islink(os.path.join(source, name)):
-            os.symlink(os.readlink(os.path.join(source, name)), partial)
-        else:
-            _copy_file(os.path.join(source, name), partial)
-        os.replace(partial, os.path.join(folder, name))
+        os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
+        with store.replacing(os.path.join(folder, name)) as partial:
+            if os.path.islink(os.path.join(source, name)):
+                os.symlink(os.readlink(os.path.join(source, name)), partial)
+            else:
+                _copy_file(os.path.join(source, name), partial)
 
 
 def _spread(source: str, folder: str) -> None:
@@ -115,11 +114,8 @@ def pack(root: str, plan: Json) -> None:
     """One archive of each staged input, which all runs share."""
     for staged in (Staged(root, one["key"]) for one in plan["data"] if not one["on_site"]):
         path = staged.file(staged.key + ".tar")
-        partial = store.spare_name(path)
         if not os.path.exists(path):
-            try:
-                with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT) as archive:
-                    archive.add(staged.content, os.path.relpath(staged.content, root))
-                os.replace(partial, path)
-            finally:
-                store.remove(partial)
+            with store.replacing(path) as part, tarfile.open(
+                part, "w", format=tarfile.GNU_FORMAT
+            ) as archive:
+                archive.add(staged.content, os.path.relpath(staged.content, root))

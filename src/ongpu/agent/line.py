@@ -37,7 +37,7 @@ def wait_for_gpus(
 
 def take_at_once(run: RunFolder, wanted: Json, env: Dict[str, str], held: List[object]) -> None:
     """For a run on several hosts: two that each waited with some GPUs held would wait for ever."""
-    obstacle = gpus.take(run.id.strip(".").partition(".")[0], wanted, env, held)
+    obstacle = gpus.take(run.shown_id, wanted, env, held)
     if obstacle:
         raise store.Refusal("gpus-busy", obstacle, "run it again when they are free")
 

@@ -10,6 +10,7 @@ import threading
 from typing import Iterator, Optional
 
 from . import store
+from .call import Call
 
 STALE = 60
 
@@ -17,6 +18,20 @@ STALE = 60
 def is_held(root: str, folder: str) -> bool:
     turns = store.names_in(folder)
     return bool(turns) and _is_live(root, os.path.join(folder, turns[-1]))
+
+
+@contextlib.contextmanager
+def hold(call: Call, folder: str, what_the_other_does: str) -> Iterator[None]:
+    waited = False
+    while True:
+        with try_hold(call.root, folder) as held:
+            if held:
+                yield
+                return
+        if not waited:
+            call.emit({"step": "waiting for another run that " + what_the_other_does})
+            waited = True
+        call.sleep(0.5)
 
 
 @contextlib.contextmanager

@@ -61,8 +61,9 @@ class Logs:
         except OSError as error:  # such as a full disk, which may soon have room again
             self._trouble = store.explain(OSError(error.errno, error.strerror, "the run's log"))
 
-    def close(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+    def close(self, in_haste: bool = False) -> None:
+        """`in_haste` when the scheduler's SIGKILL is on its way."""
+        deadline = time.monotonic() + (1 if in_haste else PATIENCE)
         self.flush()
         while any(self.waiting) and time.monotonic() < deadline:
             time.sleep(0.5)

@@ -53,7 +53,7 @@ def folded(node: int, end: float, span: float, samples: List[Row]) -> Row:
 class Meter:
     def __init__(self, run: RunFolder, node: int, tell: Callable[[Json, bytes], None]) -> None:
         self.run, self.plan, self.node, self.tell = run, run.plan(), node, tell
-        self.load, self.over = Load(run.id.strip(".").partition(".")[0]), threading.Event()
+        self.load, self.over = Load(run.shown_id), threading.Event()
         self.reader: Optional[subprocess.Popen[bytes]] = None
         self.thread: Optional[threading.Thread] = None
         self.unread, self.owed = b"", True  # an answer that NVML has yet to give

@@ -36,7 +36,7 @@ def try_out(call: Call, init: str, steps: List[List[str]]) -> Optional[Json]:
 
 
 def available(init: str) -> List[str]:
-    return _listed(init, "avail") or []
+    return _listed(init, "avail")
 
 
 def _listed(init: str, verb: str) -> List[str]:

@@ -35,16 +35,13 @@ def pack(root: str, folder: str, path: str) -> None:
                 mentions.append(member.name)
         return member
 
-    partial = store.spare_name(path)
-    try:
-        with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT) as archive:
-            for top in filter(os.path.lexists, tops):
-                archive.add(top, os.path.relpath(top, root), filter=note)
-            roots = sorted({root, os.path.realpath(root)}, key=len, reverse=True)
-            add_text(archive, NOTE, store.dumps({"roots": roots, "mentions": mentions}))
-        os.replace(partial, path)
-    finally:
-        store.remove(partial)
+    with store.replacing(path) as part, tarfile.open(
+        part, "w", format=tarfile.GNU_FORMAT
+    ) as archive:
+        for top in filter(os.path.lexists, tops):
+            archive.add(top, os.path.relpath(top, root), filter=note)
+        roots = sorted({root, os.path.realpath(root)}, key=len, reverse=True)
+        add_text(archive, NOTE, store.dumps({"roots": roots, "mentions": mentions}))
 
 
 def add_text(archive: tarfile.TarFile, name: str, data: bytes) -> None:

@@ -7,7 +7,7 @@ import subprocess
 import time
 from typing import Dict, List, Optional
 
-from . import files, programs, store, wire
+from . import events, files, programs, store, wire
 from .attempts import has_succeeded
 from .call import Call
 from .folder import LOGS, RunFolder
@@ -60,7 +60,7 @@ def launch(
     elif submit:
         answer = programs.run(submit, programs.environment_for(submit[0]), 120, run.path)
     else:
-        answer = detach(run)
+        answer = {"status": 0, "out": str(detach(run).pid), "err": ""}
     with contextlib.suppress(OSError):  # without it the job is still found, by its name
         run.write("submitted.json", answer)
     if members:  # whose facts would take longer than all of this
@@ -68,11 +68,11 @@ def launch(
     return _facts(run, store.now(call.root))
 
 
-def detach(run: RunFolder, *script: str) -> Json:
+def detach(run: RunFolder, *script: str) -> "subprocess.Popen[bytes]":
     """With no scheduler, the supervisor starts here. It holds a lock for as long as it lives."""
     with open(run.file("alive.lock"), "w") as lock, open(run.file("scheduler.log"), "ab") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        process = subprocess.Popen(
+        return subprocess.Popen(
             ["/bin/sh", *(script or [run.file("job.sh")])],
             stdin=lock,
             stdout=log,
@@ -80,7 +80,6 @@ def detach(run: RunFolder, *script: str) -> Json:
             cwd=run.path,
             start_new_session=True,
         )
-    return {"status": 0, "out": str(process.pid), "err": ""}
 
 
 def _facts(run: RunFolder, now: float) -> Json:
@@ -203,7 +202,7 @@ def cancel(call: Call, run_id: str) -> None:
     # A job that has been sent to a node with its files cannot see a claim made here.
     travels = run.plan()["travels"]
     for one in run.members() or [run]:
-        if not travels or (one.group() and "\n001 (" not in one.events()):
+        if not travels or (one.group() and not events.has_started(one.events())):
             one.call_off("cancel")
 
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from typing import Dict
 
-from . import programs, store
+from . import pipconfig, programs, store
 from .store import Json, Refusal
 
 
@@ -15,6 +15,12 @@ def variables_after(shell: Json) -> Dict[str, str]:
         env = programs.shell_environment(shell["lines"], shell["login"], base, empty)
     env.pop("PWD", None)
     return env
+
+
+def variables_for_uv(shell: Json) -> Dict[str, str]:
+    """With the index, proxy and certificates of pip's configuration."""
+    env = variables_after(shell)
+    return dict(env, **pipconfig.for_uv(env, False)[0])
 
 
 def installed(argv: "list[str]", env: Dict[str, str]) -> Json:

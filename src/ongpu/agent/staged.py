@@ -7,7 +7,7 @@ from typing import Dict, Iterator, List, Optional, Set
 
 from . import lock, store
 from .call import Call
-from .folder import RunFolder, scan
+from .folder import all_runs, scan
 from .store import Json
 
 MOST_SIZED = 20_000  # files; of more, only the folders are listed, which Lustre minds less
@@ -121,8 +121,7 @@ def states(call: Call, keys: List[str]) -> List[Json]:
 def unused(call: Call, seconds: float, free: bool) -> List[Json]:
     """What no live run needs, and none has for that long. Unfinished transfers count too."""
     needed: Set[str] = set()
-    for entry in store.names_in(os.path.join(call.root, "runs")) + _hidden_runs(call.root):
-        run = RunFolder(call.root, entry)
+    for run in all_runs(call.root):
         if not run.is_over():
             needed.update(one["key"] for one in (run.read("plan.json") or {}).get("data", ()))
     found = []
@@ -139,10 +138,3 @@ def unused(call: Call, seconds: float, free: bool) -> List[Json]:
                 store.remove(one.file("complete.json"))
                 store.remove(one.folder)
     return found
-
-
-def _hidden_runs(root: str) -> List[str]:
-    """Of `prepare`, and those that another host leads."""
-    with contextlib.suppress(FileNotFoundError):
-        return [name for name in os.listdir(os.path.join(root, "runs")) if name.startswith(".")]
-    return []

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Dict, Iterable, List, Optional
 
-from . import download, lock, pipconfig, shell, store, wire
+from . import download, lock, shell, store, wire
 from .call import Call
 from .staged import Staged, all_of, cached_files
 from .store import Json, Refusal
@@ -24,17 +24,11 @@ DOWNLOAD = "../download"  # beside the content
 
 
 def take(call: Call, order: Json) -> Json:
-    one, waited = Staged(call.root, order["key"]), False
-    while True:
-        with lock.try_hold(call.root, one.turns) as held:
-            if held:
-                if one.state()["state"] != "ready":
-                    _Staging(call, one, order).carry_out()
-                return one.state()
-        if not waited:
-            call.emit({"step": "waiting for another run that stages " + order["label"]})
-            waited = True
-        call.sleep(0.5)
+    one = Staged(call.root, order["key"])
+    with lock.hold(call, one.turns, "stages " + order["label"]):
+        if one.state()["state"] != "ready":
+            _Staging(call, one, order).carry_out()
+        return one.state()
 
 
 def sha256_of(path: str) -> str:
@@ -92,9 +86,7 @@ class _Staging:
         )
 
     def _environment(self) -> Dict[str, str]:
-        env = shell.variables_after(self.order["setting"])
-        env.update(pipconfig.for_uv(env, False)[0])
-        return env
+        return shell.variables_for_uv(self.order["setting"])
 
     def _tell(self, **news: Optional[int]) -> None:
         if time.monotonic() > self.told_at + 0.2:

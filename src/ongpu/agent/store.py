@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import sys
-from typing import Any, Callable, Dict, Iterable, Optional
+from typing import Any, Callable, Dict, Iterable, Iterator, Optional
 
 Json = Dict[str, Any]
 
@@ -75,6 +75,17 @@ def loads(data: bytes) -> Any:
 def spare_name(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, ".{}.{}".format(name[:100], os.urandom(6).hex()))
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A name to write to, which becomes `path` if all goes well."""
+    partial = spare_name(path)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        remove(partial)
 
 
 def write(path: str, data: bytes, mode: int = 0o600) -> None:

@@ -148,7 +148,7 @@ class Supervisor:
         command.end_the_rest()
         held.clear()
         if self.logs:
-            self.logs.close()
+            self.logs.close(in_haste=command.signalled)
         store.remove(run.file(run.its("spare")))
         if self.team:
             with contextlib.suppress(OSError):

@@ -58,8 +58,7 @@ def python(call: Call, setting: Json, uv: str, wanted: List[str], portable: bool
 
     `portable` admits only the system's own, which every node has, and uv's, which can travel.
     """
-    env = shell.variables_after(setting)
-    env.update(pipconfig.for_uv(env, False)[0], UV_HTTP_TIMEOUT="15", UV_HTTP_RETRIES="0")
+    env = dict(shell.variables_for_uv(setting), UV_HTTP_TIMEOUT="15", UV_HTTP_RETRIES="0")
     env.setdefault("UV_PYTHON_INSTALL_DIR", os.path.join(call.root, "python"))
     find = [uv, "python", "find", "--no-config", "--no-project", "--system"]
     find += ["--python-preference=only-managed" if portable else "--python-preference=system"]
@@ -108,8 +107,7 @@ def reaches(call: Call, setting: Json, pip: Optional[Json], conda: Optional[str]
 
 def has_wheels(call: Call, setting: Json, uv: str, version: str, lines: List[str]) -> bool:
     """Whether the site's own folders of wheels have all of these, with no index."""
-    env = shell.variables_after(setting)
-    env.update(pipconfig.for_uv(env, False)[0])
+    env = shell.variables_for_uv(setting)
     words = [uv, "--no-index", "--python-version", version]
     return "UV_FIND_LINKS" in env and _resolve(env, words, lines)["status"] == 0
 

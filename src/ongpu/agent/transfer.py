@@ -8,7 +8,7 @@ import tarfile
 import zlib
 from typing import IO
 
-from . import files, inputs, landing, mirror, packing, store, wire
+from . import events, files, inputs, landing, mirror, packing, store, wire
 from .folder import APPENDED, RunFolder
 from .store import Json
 
@@ -56,7 +56,7 @@ def sync(run: RunFolder) -> None:
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         # Read before the frames, so that none is missed. A hold before its start does not count.
-        gone = _GONE.search(run.events().rpartition("\n001 (")[2])
+        gone = _GONE.search(events.since_the_last_start(run.events()))
         done = run.read("synced.json") or {"offset": 0}
         with contextlib.suppress(FileNotFoundError), open(run.file("stream"), "rb") as stream:
             if os.fstat(stream.fileno()).st_size > done["offset"]:

@@ -1,6 +1,8 @@
 """What ongpu needs of an object store, and the addresses of its buckets."""
 
+import base64
 import contextlib
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -128,6 +130,11 @@ def listed(store: Store) -> tuple[dict[str, Object], str]:
         message = f"{address} has objects whose names cannot be those of files in one folder"
         raise refuse("bad-data", message, "rename them, or name a folder without them", odd[:5])
     return found, inner
+
+
+def content_md5(data: bytes) -> str:
+    """As the header of that name wants it."""
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 def no_bucket(address: Address, fix: str = "") -> Error:

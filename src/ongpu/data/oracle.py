@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import datetime
-import hashlib
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -85,8 +84,7 @@ class Oracle:
 
     def _call(self, operation: str, *words: Any, **options: Any) -> Any:
         if words and isinstance(words[-1], bytes):
-            digest = hashlib.md5(words[-1], usedforsecurity=False).digest()
-            options["content_md5"] = base64.b64encode(digest).decode()
+            options["content_md5"] = buckets.content_md5(words[-1])
         with self._explained():
             return getattr(self.client, operation)(
                 self.namespace, self.address.bucket, *words, **options

@@ -1,8 +1,6 @@
 """S3 and the stores that speak its protocol, with the usual AWS configuration."""
 
-import base64
 import contextlib
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -95,8 +93,7 @@ class S3:
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         if "Body" in arguments:
-            digest = hashlib.md5(arguments["Body"], usedforsecurity=False).digest()
-            arguments["ContentMD5"] = base64.b64encode(digest).decode()
+            arguments["ContentMD5"] = buckets.content_md5(arguments["Body"])
         with self._explained():
             return getattr(self.client, operation)(**self.own, **arguments)
 

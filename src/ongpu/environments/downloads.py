@@ -31,6 +31,8 @@ def fetch(url: str, sha256: str | None) -> Path:
                 while data := source.read(1 << 20):
                     digest.update(data)
                     file.write(data)
+                if getattr(source, "length", None):  # http.client keeps quiet about this
+                    raise OSError("the connection ended before the file did")
         except (OSError, HTTPException) as problem:
             message = f"this machine could not fetch {name}: {problem}"
             raise refuse("no-internet", message, "check its network, and try again") from None

@@ -6,14 +6,12 @@ import threading
 import time
 from typing import Any
 
-import msgspec
-
 from ongpu import schedulers
 from ongpu.agent import wire
 from ongpu.agent.door import GREETING
 from ongpu.agent.mux import Mux, aside
 from ongpu.agent.store import Json
-from ongpu.model.findings import Error, Finding, refuse
+from ongpu.model.findings import refuse, result_of
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
 
@@ -55,7 +53,5 @@ class Link:
             self._calls = self._calls or self.stream({"calls": True}).makefile("rwb")
             wire.send(self._calls, {"op": op, "with": arguments})
             answer = wire.receive(self._calls)[0]
-            if "error" in answer:
-                raise Error(msgspec.convert(answer["error"], Finding))
-            return answer["result"]
+            return result_of(answer)
         raise refuse("site-unreachable", f"the link to {self.run_id} broke", "try again")

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -55,6 +55,13 @@ class Error(Exception):
 
 def refuse(code: str, message: str, fix: str | None = None, evidence: Iterable[str] = ()) -> Error:
     return Error(error(code, message, fix, evidence))
+
+
+def result_of(answer: dict[str, Any]) -> Any:
+    """Of one of the agent's operations."""
+    if "error" in answer:
+        raise Error(msgspec.convert(answer["error"], Finding))
+    return answer["result"]
 
 
 def findings_of(problem: Exception) -> list[Finding]:

@@ -59,10 +59,15 @@ def _weigh(run: Handle) -> Candidate:
     return Candidate(run, len(sizes), sum(sizes))
 
 
+def remove_folder(run: Handle) -> None:
+    run.agent.call("runs.remove", run_id=run.id)
+    index.forget(run.id)
+
+
 def remove(runs: list[Handle]) -> None:
+    """And the code that no other run refers to."""
     for run in runs:
-        run.agent.call("runs.remove", run_id=run.id)
-        index.forget(run.id)
+        remove_folder(run)
     for agent in {run.agent for run in runs}:
         agent.call("files.collect")
 

@@ -28,7 +28,7 @@ def with_code_sent(proposal: Proposal, progress: Progress, may_wait: bool = Fals
     doubtful = new | {n: x for n, x in draft.code.items() if x[1] in lost} if lost else new
     files = {digest: name for name, (kind, digest) in doubtful.items() if kind in _STORED}
     missing = list(files)
-    if files and not (base and len(files) < 20 and _size(draft, list(files.values())) <= SMALL):
+    if files and not (base and _is_a_small_edit(draft, files)):
         missing = agent.call("files.missing", digests=missing)
     if draft.sent:
         missing = [digest for digest in missing if _still_has(draft, files[digest], digest)]
@@ -73,15 +73,27 @@ def _earlier(draft: Draft, agent: Connection) -> tuple[str | None, Code, set[str
     return None, {}, set()
 
 
+def _is_a_small_edit(draft: Draft, files: dict[str, str]) -> bool:
+    """And not edited again since: a study's later runs must get the code that its first did."""
+    if len(files) >= 20 or _size(draft, list(files.values())) > SMALL:
+        return False
+    return all(_has(draft, name, digest) for digest, name in files.items())
+
+
+def _has(draft: Draft, name: str, digest: str) -> bool:
+    with contextlib.suppress(OSError):
+        return hashlib.sha256((draft.home / name).read_bytes()).hexdigest() == digest
+    return False
+
+
 def _size(draft: Draft, names: list[str]) -> int:
     return sum((draft.home / name).stat().st_size for name in names)
 
 
 def _still_has(draft: Draft, name: str, digest: str) -> bool:
     """A purge took this file of an earlier run from the site. The project may have the same."""
-    with contextlib.suppress(OSError):
-        if hashlib.sha256((draft.home / name).read_bytes()).hexdigest() == digest:
-            return True
+    if _has(draft, name, digest):
+        return True
     message = f"the site has lost that run's {name}, and yours has changed since"
     raise refuse("file-not-shipped", message, "ongpu run, with the code as it is now")
 

@@ -3,10 +3,8 @@
 import contextlib
 from pathlib import Path
 
-import msgspec
-
 from ongpu.agent.store import Json, loads
-from ongpu.model.findings import Error, Finding, refuse
+from ongpu.model.findings import Error, refuse, result_of
 from ongpu.model.progress import Progress
 from ongpu.runs import clean
 from ongpu.runs.draft import Draft, Stored
@@ -55,14 +53,12 @@ def answer(run: Handle, progress: Progress, patience: float | None = None) -> ob
     finally:
         with contextlib.suppress(Error):
             run.cancel()
-            clean.remove([run])
+            clean.remove_folder(run)
     if data is None:
         why = status.detail or f"it was {status.state}"
         fix = f"ongpu site set {run.agent.site.name} build.time=4h build.memory=16G"
         raise refuse("environment-failed", f"the build job did not finish: {why}", fix)
-    if "error" in (found := loads(data)):
-        raise Error(msgspec.convert(found["error"], Finding))
-    return found["result"]
+    return result_of(loads(data))
 
 
 class _Relay(Progress):

@@ -21,7 +21,7 @@ import msgspec
 
 from ongpu.agent import wire
 from ongpu.agent.store import Json
-from ongpu.model.findings import Error, Finding, refuse
+from ongpu.model.findings import Error, refuse, result_of
 from ongpu.sites import bundle, ssh
 from ongpu.sites.config import Site
 
@@ -108,9 +108,7 @@ class Connection:
         self._have_open()
         request = {"op": op, "with": arguments}
         message = self._answered_ahead(request) or self._exchange(request, frames, on_part)
-        if "error" in message:
-            raise Error(msgspec.convert(message["error"], Finding))
-        return message["result"]
+        return result_of(message)
 
     def _answered_ahead(self, request: Json) -> Json | None:
         if request["op"] not in _ONLY_LOOK:  # and so may make them untrue
