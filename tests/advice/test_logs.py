@@ -172,6 +172,14 @@ def test_a_run_that_went_on_with_the_cpu_is_not_healthy():
     assert codes(fell_back + STEPS) == ["cpu-only-build"]
     assert codes(fell_back + STEPS, failed=False, wants_gpu=False) == []
     assert codes(fell_back + "GPU available: True (cuda), used: True\n" + STEPS) == []
+    could_not_start = (
+        "Jax plugin configuration error: Exception when calling jax_plugins.xla_cuda12.initialize()\n"
+        "Traceback (most recent call last):\n"
+        '  File "/e/site-packages/jax/_src/xla_bridge.py", line 508, in discover_pjrt_plugins\n'
+        "    plugin_module.initialize()\n"
+        "RuntimeError: operation cuInit(0) failed: Unknown CUDA error 303\n"
+    )
+    assert codes(could_not_start + fell_back + STEPS) == ["no-gpu-visible"]
 
 
 @pytest.mark.parametrize(("code", "message"), MESSAGES)

@@ -72,7 +72,8 @@ def print_report(report: Report) -> None:
         left = len(status.runs) - len(report.members)
         print(f"{counted(left, 'more run')} not looked at\n" * bool(left), end="")
         return
-    rows, nodes = [], [node for node in usage.nodes if node.rows]
+    rows = []
+    nodes = sorted((x for x in usage.nodes if x.rows), key=lambda x: (x.attempt, x.host))
     for node in nodes:
         for number, gpu in enumerate(usage.gpus([node])):
             mean = Reading(gpu.mean(), gpu.peak("memory_mb"), gpu.mean("watts"), None)

@@ -25,6 +25,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     text: tuple[str, ...] = ()
     line: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
+    never_with: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()
     names: str | None = None
     warns: bool = False
@@ -78,6 +79,8 @@ class Haystack:
         return any(_squeezed(pattern).search(self.lower) for pattern in patterns)
 
     def hits(self, order: int, rule: Rule) -> Iterator[Hit]:
+        if self.has_any(rule.never_with):
+            return
         undone = max(
             (m.start() for x in rule.unless for m in _squeezed(x).finditer(self.lower)), default=-1
         )
