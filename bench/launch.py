@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -72,10 +72,16 @@ def edit() -> None:
     Path("train.py").write_text(f"print('first line')  # {time.time()}\n")
 
 
-def until_it_speaks(script: str) -> tuple[float, float]:
+def phases() -> Iterator[float]:
+    """Slurm ticks on the whole second, so each contender starts at points spread evenly over it."""
+    return iter([0, *(n / ROUNDS for n in draw.sample(range(ROUNDS), ROUNDS))])
+
+
+def until_it_speaks(script: str, phases: Iterator[float]) -> tuple[float, float]:
     """Seconds, and those less the job's wait for Slurm's tick, by the controller's log."""
     edit()
-    time.sleep(0.5 + draw.random())  # so that no contender is in step with the tick
+    time.sleep(0.5)
+    time.sleep((next(phases) - time.time()) % 1)
     began = time.monotonic()
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(["sh", "-ec", script], start_new_session=True, **streams) as process:
@@ -150,7 +156,8 @@ def first_line(round_trip: float, target: float) -> None:
         edit()
         run("sh", "-ec", by_hand("ssh", host, None))
         scripts |= {} if os.environ.get("NO_PEERS") else peers(folder, host)
-        results = interleaved({x: partial(until_it_speaks, y) for x, y in scripts.items()}, ROUNDS)
+        contenders = {x: partial(until_it_speaks, y, phases()) for x, y in scripts.items()}
+        results = interleaved(contenders, ROUNDS)
     title = f"One file of 200 edited, to the first line, {round_trip * 1000:.0f} ms round trip"
     compare(title, {name: [x for x, _ in pairs] for name, pairs in results.items()}, ongpu=target)
     compare("  less the tick", {name: [x for _, x in pairs] for name, pairs in results.items()})

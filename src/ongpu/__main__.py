@@ -1,3 +1,15 @@
-from ongpu.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    if sys.argv[1:2] == ["run"]:
+        from ongpu.sites import early
+
+        early.guess()
+    from ongpu import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import functools
-import hashlib
 import os
 import shutil
 import signal
@@ -101,6 +100,8 @@ def ask_with_file(call: Call, argv: List[str], text: str) -> Json:
 
 def ask_shared(call: Call, argv: List[str], max_age: float, after: float) -> Json:
     """Like `ask`, but an answer that any client got since `after` will do, if it is fresh."""
+    import hashlib  # slow to import
+
     path = os.path.join(call.root, "answers", hashlib.sha256(store.dumps(argv)).hexdigest()[:16])
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # without locks or space, we only ask more often

@@ -178,7 +178,8 @@ def follow(call: Call, run_id: str, offsets: Optional[List[int]], stage: str, wa
         waited = time.monotonic() - began
         if any(sent) or seen != stage or waited >= wait:
             return {"stage": seen, "facts": _facts(run, store.now(call.root))}
-        call.sleep(min(0.25, 0.01 + waited / 20))
+        # A client waits briefly in its first seconds, when somebody is likely to be watching.
+        call.sleep(0.01 if wait < 2 else min(0.25, 0.01 + waited / 20))
 
 
 def _send_log(call: Call, run: RunFolder, stream: int, offset: int) -> bool:

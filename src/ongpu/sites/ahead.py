@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error
-from ongpu.sites import config, home, ssh
+from ongpu.sites import config, early, home, ssh
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Connection
 
@@ -29,6 +29,7 @@ def begin(on: str | None) -> None:
             last = home.cached(_name(site)) or {"typed": None, "always": []}
             agent = _begun[site.address] = Connection(site)
             agent.begin(last["always"] + (last["asked"] if last["typed"] == _typed() else []))
+    early.drop_a_wrong_guess()
 
 
 def connection(site: Site) -> Connection:
@@ -40,3 +41,5 @@ def remember(agent: Connection, always: list[Json]) -> None:
     """`always` is asked whatever is typed next time."""
     with contextlib.suppress(OSError):
         home.cache(_name(agent.site), {"typed": _typed(), "asked": agent.asked, "always": always})
+        if ssh.is_shared(agent.site):
+            early.remember(str(ssh.socket_path(agent.site)), agent.command()[0])

@@ -6,7 +6,6 @@ import re
 import select
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import weakref
@@ -22,12 +21,13 @@ import msgspec
 from ongpu.agent import wire
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, refuse, result_of
-from ongpu.sites import bundle, ssh
+from ongpu.sites import bundle, early, ssh
 from ongpu.sites.config import Site
 
 # The system's own comes first: it is on the compute nodes too, and needs no module.
 PYTHONS = "/usr/bin/python3 /usr/libexec/platform-python python3"
 _READ_PROGRAM = "import sys;exec(eval(sys.stdin.buffer.readline()))"
+_MARKER = "ongpu-agent-says"
 Frames = Iterable[tuple[Json, bytes]]
 OnPart = Callable[[Json, bytes], Frames | None]
 _ONLY_LOOK = (
@@ -69,7 +69,7 @@ class Connection:
         self.patience = patience  # seconds for ssh to connect
         self.asked: list[Json] = []  # the questions that could have been asked ahead
         self._process: subprocess.Popen[bytes] | None = None
-        self._starting: tuple[str, bool, list[Json]] | None = None
+        self._starting: tuple[bool, list[Json]] | None = None
         self._answers: list[tuple[Json, Json]] = []
 
     def __enter__(self) -> "Connection":
@@ -190,20 +190,12 @@ class Connection:
     def begin(self, questions: list[Json]) -> None:
         """Start the agent, and do not wait. `call` finds the answers when it asks the same."""
         self.close()
-        marker = f"ongpu-{os.urandom(6).hex()}"
-        argv, asks = self._command(marker)
-        self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._process = process = subprocess.Popen(
-            argv,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=not asks,
-        )
-        self._finish = weakref.finalize(self, _end, process, self._errors, bool(self.site.ssh))
+        argv, asks = self.command()
+        self._process, self._errors = started = early.start(argv, asks)
+        self._finish = weakref.finalize(self, early.end, *started, bool(self.site.ssh))
         questions = [{"op": "machine.describe", "with": {}}, *questions]
-        self._starting = marker, asks, questions
-        self._write(bundle.boot_line(marker, self.site.root, questions))
+        self._starting = asks, questions
+        self._write(bundle.boot_line(_MARKER, self.site.root, questions))
 
     def _have_open(self) -> None:
         if not self._starting:
@@ -211,9 +203,9 @@ class Connection:
                 return
             self.begin([])
         assert self._starting and self._process and self._process.stdout
-        (marker, asks, questions), self._starting = self._starting, None
+        (asks, questions), self._starting = self._starting, None
         try:
-            while (word := self._await(marker, asks)) == "send":
+            while (word := self._await(asks)) == "send":
                 self._write(bundle.packed())
             if word != "ready":
                 raise self._explain(word)
@@ -224,14 +216,14 @@ class Connection:
             self.close()
             raise
 
-    def _command(self, marker: str) -> tuple[list[str], bool]:
+    def command(self) -> tuple[list[str], bool]:
         if not (self.site.ssh or self.site.scheduler or self.site.python):
             return [sys.executable, "-IS", "-c", _READ_PROGRAM], False
         # Single quotes around text with no quote, ! or backslash mean the same in every shell.
         script = (
             f"for p in {self.site.python or PYTHONS}; do "
             f'command -v $p >/dev/null && exec $p -IS -c "{_READ_PROGRAM}"; '
-            f"done; echo; echo {marker} no-python"
+            f"done; echo; echo {_MARKER} no-python"
         )
         if self.site.ssh:
             return ssh.command(
@@ -245,7 +237,7 @@ class Connection:
             self._process.stdin.write(data)
             self._process.stdin.flush()
 
-    def _await(self, marker: str, asks: bool) -> str | None:
+    def _await(self, asks: bool) -> str | None:
         """The agent's next word, past whatever start-up files print."""
         assert self._process and self._process.stdout
         pipe, seen, shown = cast("BufferedReader", self._process.stdout), b"", 0
@@ -255,7 +247,7 @@ class Connection:
                 if not (data := pipe.peek()):
                     break
                 seen = seen[-1000:] + data
-                found = re.search(rb"\n%s (.*)\n" % marker.encode(), seen)
+                found = re.search(rb"\n%s (.*)\n" % _MARKER.encode(), seen)
                 pipe.read(len(data) - (len(seen) - found.end() if found else 0))  # frames follow
                 if found:
                     return found[1].decode(errors="replace")
@@ -287,15 +279,3 @@ class Connection:
         message = f"ongpu's agent did not start on {site.name}"
         fix = "check that your shell's start-up files there neither read input nor `exec` a shell"
         return refuse("site-error", message, fix, self._said().splitlines()[-5:])
-
-
-def _end(process: "subprocess.Popen[bytes]", errors: IO[bytes], remote: bool) -> None:
-    """The agent ends when its input does, once it has finished what it must."""
-    for stream in (process.stdin, process.stdout, errors):
-        with contextlib.suppress(OSError):
-            assert stream
-            stream.close()
-    if remote:
-        process.terminate()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(2)

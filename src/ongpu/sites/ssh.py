@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from ongpu.model.findings import Error, refuse
-from ongpu.sites import home
+from ongpu.sites import early, home
 from ongpu.sites.config import Site
 
 KEEP_OPEN = "12h"
@@ -70,13 +70,7 @@ def command(site: Site, remote: str, may_prompt: bool, patience: int) -> tuple[l
 
 
 def _is_open(site: Site, path: Path | None) -> bool:
-    if path is None:
-        return _control(site, "check")
-    import socket
-
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(2)
-        return probe.connect_ex(str(path)) == 0
+    return _control(site, "check") if path is None else early.is_listening(str(path))
 
 
 def _control(site: Site, verb: str, *options: str) -> bool:
