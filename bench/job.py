@@ -24,7 +24,7 @@ import random
 random.seed(0)
 rows = [[random.gauss(0, 1) for _ in range(100)] for _ in range(1000)]
 weights = [0.0] * 100
-for epoch in range(2500):
+for epoch in range(1000):
     for row in rows:
         error = (row[0] > 0) - (sum(w * x for w, x in zip(weights, row)) > 0)
         if error:
@@ -58,7 +58,7 @@ def training() -> None:
             "bare": lambda: seconds("ssh", H1.name, f"cd {FAR}; exec > log; {TIMED}"),
             "ongpu": lambda: seconds(ONGPU, "run", "sh", "-c", TIMED),
         }
-        compare("A training run", interleaved(contenders, 11), ongpu=1.01)
+        compare("A training run", interleaved(contenders, 31), ongpu=1.01)
 
 
 def long_log() -> None:
@@ -76,6 +76,15 @@ def long_log() -> None:
         peaks[megabytes] = with_memory(ONGPU, "logs", "-f", run_id)[1]
         return took(run_id)
 
+    def tailed() -> float:
+        run_id = start(1000)
+        words = ["ssh", H1.name, f"tail -c +1 -F {FAR}/root/runs/{run_id}/stdout"]
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        with subprocess.Popen(words, **quiet):
+            seconds = took(run_id)
+            run("ssh", H1.name, "pkill -u plain -x tail")
+        return seconds
+
     def stuck() -> float:
         run_id = start(1000)
         words = [ONGPU, "logs", "-f", run_id]
@@ -91,8 +100,9 @@ def long_log() -> None:
             "nobody follows": lambda: took(start(1000)),
             "followed": lambda: followed(1000),
             "its follower reads nothing": stuck,
+            "followed by `ssh tail -F`": tailed,
         }
         results = interleaved(contenders, 3)
-    compare("A job that prints 1 GB", results, **dict.fromkeys(list(contenders)[1:], 1.05))
+    compare("A job that prints 1 GB", results, **dict.fromkeys(list(contenders)[1:3], 1.05))
     verdict = held("memory while following", peaks[1000] / peaks[20], 1.1)
     print(f"  the follower's peak: {peaks[1000]:.0f} MB, and {peaks[20]:.0f} for 20 MB; {verdict}")

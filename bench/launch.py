@@ -73,7 +73,7 @@ def edit() -> None:
 
 
 def phases() -> Iterator[float]:
-    """Slurm ticks on the whole second, so each contender starts at points spread evenly over it."""
+    """Slurm ticks on the whole second, so each contender's starts are spread evenly over it."""
     return iter([0, *(n / ROUNDS for n in draw.sample(range(ROUNDS), ROUNDS))])
 
 

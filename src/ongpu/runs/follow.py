@@ -2,6 +2,7 @@
 
 import time
 
+from ongpu.agent import wire
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, warning
 from ongpu.model.progress import Progress
@@ -12,12 +13,13 @@ from ongpu.runs.measured import Measured
 from ongpu.runs.observe import status_of
 
 LATE_LOGS = 90  # seconds for which a log may lag behind the exit record on a shared file system
+PACE = 0.1  # seconds between two requests, or a talkative job would keep its host busy with them
 
 
 def read_logs(run: Handle, progress: Progress) -> bool:
     """What there is now. Returns whether there was anything."""
     reader = _Reader(run, progress, logs=True)
-    while reader.advance(wait=0) >= 1 << 20:
+    while reader.advance(wait=0) >= wire.CHUNK:
         pass
     started = [facts["id"] for facts in reader.facts["members"] if facts["started"]]
     for member in started:
@@ -72,6 +74,8 @@ def follow(
             time.sleep(0 if received else 0.1)
         elif not left:
             return status
+        elif 0 < received < wire.CHUNK:
+            time.sleep(max(0, began + waited + PACE - time.monotonic()))
 
 
 def _tell(status: Status, now: float, told: object, progress: Progress, quietly: bool) -> object:
