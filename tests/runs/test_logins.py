@@ -17,6 +17,7 @@ pytestmark = pytest.mark.lab
 
 
 def test_site_add_finds_slurm_its_gpus_and_a_scratch_folder(laptop):
+    laptop.reserve(BETA)
     site = laptop.json("site add", "iris", "--ssh", "beta")
     assert (site["scheduler"], site["root"]) == ("slurm", "/scratch/plain/ongpu")
     found = {

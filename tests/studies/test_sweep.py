@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 
 import pytest
 
@@ -73,6 +74,9 @@ def test_max_parallel_holds_and_one_or_all_can_be_cancelled(site):
     if site.cluster:
         until(lambda: not site.ssh("squeue -h --me 2>/dev/null; condor_q -af ClusterId").strip())
     assert site("logs", run).stdout.split() == ["1", "2", "4"]
+    for number in (0, 1, 3) if site.cluster in (POOL, TOWER) else ():
+        events = (site.root / f"runs/{run}_{number}/events.log").read_text()
+        assert set(re.findall(r"(?m)^\d+ \(\d+\.(\d+)\.", events)) == {f"{number:03}"}
 
 
 def test_runs_that_end_together_make_room_for_as_many(laptop):

@@ -80,7 +80,8 @@ def _lines(submission: Submission, site: Site) -> list[str]:
         "executable": "job.sh",
         "batch_name": submission.run_id,
         "environment": '"ONGPU_JOB_ID=$(Cluster)"',
-        "log": "events.log",
+        # Jobs that are made late all get the first one's log, unless its name has their number.
+        "log": f"../{submission.run_id}_$(Process)/events.log" if batch else "events.log",
         "error": "scheduler.log",
         "requirements": f"{constraint}(NumJobStarts ?: 0) <= {retries}",
         "periodic_remove": (
