@@ -79,6 +79,26 @@ def test_max_parallel_holds_and_one_or_all_can_be_cancelled(site):
         assert set(re.findall(r"(?m)^\d+ \(\d+\.(\d+)\.", events)) == {f"{number:03}"}
 
 
+def test_max_parallel_goes_with_after(site):
+    good = site.detach("--gpus", "0", "sh", "-c", HOLD[2].partition("; ")[2])
+    bad = site.detach("--gpus", "0", "--after", good, "false")
+    options = ("-d", "--gpus", "0", "--vary", "n=1..3", "--max-parallel", "2")
+    follows, never = (
+        site("sweep", *options, "--after", one, "echo", "{n}").stdout.strip() for one in (good, bad)
+    )
+    site.reaches(good, "running")
+    assert states(site, follows) == ["queued"] * 3
+    site.release(good)
+    until(lambda: states(site, follows) == ["succeeded"] * 3, 120)
+    until(lambda: states(site, never) == ["cancelled"] * 3)
+    assert (site("logs", follows).stdout.split(), site("logs", never).stdout) == (
+        ["1", "2", "3"],
+        "",
+    )
+    if site.cluster:
+        until(lambda: not site.ssh("squeue -h --me 2>/dev/null; condor_q -af ClusterId").strip())
+
+
 def test_runs_that_end_together_make_room_for_as_many(laptop):
     options = ("-d", "--gpus", "0", "--vary", "n=1..7", "--max-parallel", "3")
     run = laptop("sweep", *options, *HOLD).stdout.strip()

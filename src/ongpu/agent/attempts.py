@@ -178,16 +178,3 @@ def wait_for_turn(run: RunFolder, give_up: Callable[[], bool]) -> bool:
     if said:
         store.remove(run.file("waiting.json"))
     return not give_up()
-
-
-def hold_the_gate(run: RunFolder) -> int:
-    """HTCondor has no dependencies, so a job of its scheduler universe waits, as DAGMan does."""
-    goes = wait_for_turn(run, lambda: run.is_over() or run.has("cancel") or not run.has("run.json"))
-    verb = "condor_release" if goes else "condor_rm"
-    for _ in range(60):  # the job is submitted after this one
-        if not programs.run([verb, "-constraint", 'JobBatchName == "{}"'.format(run.id)])["status"]:
-            return 0
-        if verb == "condor_rm" and (run.has("submitted.json") or not run.has("run.json")):
-            return 0
-        time.sleep(2)
-    return 1

@@ -34,7 +34,7 @@ def main(words: List[str]) -> int:
 
         return dispatch(run, int(words[2]))
     if words[0] == "gate":
-        from .attempts import hold_the_gate
+        from .gate import hold_the_gate
 
         return hold_the_gate(run)
     if words[0] == "errand":
