@@ -1,9 +1,11 @@
 """Through a real terminal."""
 
+import os
 import re
 import signal
 import socket
 import subprocess
+import time
 import urllib.request
 
 import pexpect
@@ -131,6 +133,24 @@ def test_a_port_of_an_attached_run(laptop):
             with taken.accept()[0] as far:
                 far.sendall(far.makefile("rb").read() + b" and back")
             assert near.makefile("rb").read() == b"there and back"
+    client.kill()
+
+
+def test_a_connection_made_as_the_link_dies_goes_through_the_next(laptop):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        taken.settimeout(60)
+        client = laptop.start("run", "--port", taken.getsockname()[1], "sleep", "999")
+        line = next(line for line in client.stderr if b"is at" in line)
+        address = ("127.0.0.1", int(re.search(rb":(\d+)/", line)[1]))
+        with socket.create_connection(address), taken.accept()[0]:
+            door = int(subprocess.check_output(["pgrep", "-f", f" door {laptop.root}/"]))
+        os.kill(door, signal.SIGSTOP)
+        with socket.create_connection(address) as near:
+            near.sendall(b"there\n")
+            time.sleep(0.5)  # for the client to take it
+            os.kill(door, signal.SIGKILL)
+            with taken.accept()[0] as far:
+                assert far.makefile("rb").readline() == b"there\n"
     client.kill()
 
 

@@ -40,6 +40,22 @@ class Mux:
         self.numbers = itertools.count()
         self.heard_at = time.time()  # not the monotonic clock, which stops while a laptop sleeps
         self.is_over = False
+        self._pings, self._pongs, self._heard = itertools.count(1), 0, threading.Condition()
+
+    def ping(self) -> bool:
+        """Wait to learn whether the other end is still there."""
+        number = next(self._pings)
+        aside(self.send, {"ping": True})  # which a dead link may never take
+        with self._heard:
+            self._heard.wait_for(lambda: self._pongs >= number or self.is_over)
+        return not self.is_over
+
+    def end(self) -> None:
+        with self._heard:
+            self.is_over = True
+            self._heard.notify_all()
+        for stream in list(self.streams.values()):
+            stream.drop()
 
     def send(self, message: Json, data: bytes = b"") -> None:
         with self.lock, contextlib.suppress(OSError, ValueError):
@@ -62,6 +78,10 @@ class Mux:
                 self.heard_at, stream = time.time(), self.streams.get(message.get("id", -1))
                 if "ping" in message:
                     aside(self.send, {})
+                elif not message:
+                    with self._heard:
+                        self._pongs += 1
+                        self._heard.notify_all()
                 elif "open" in message and connect:
                     stream = self.streams[message["id"]] = _Stream()
                     aside(
@@ -73,9 +93,7 @@ class Mux:
                     stream.drop()
                 elif stream:
                     stream.arrived.put(data)  # an empty one ends that direction
-        self.is_over = True
-        for stream in list(self.streams.values()):
-            stream.drop()
+        self.end()
 
     def _carry(self, number: int, stream: _Stream, connect: Callable[[], socket.socket]) -> None:
         with contextlib.suppress(OSError), connect() as near:

@@ -35,12 +35,13 @@ class Link:
 
     def _watch(self) -> None:
         while not self.closed.wait(PING) and time.time() - self.mux.heard_at < SILENCE:
-            aside(self.mux.send, {"ping": True})  # which a dead link may never take
+            aside(self.mux.ping)
         self.close()
 
     def close(self) -> None:
         self.closed.set()
         self.agent.hang_up()
+        self.mux.end()
 
     def stream(self, to: Json) -> socket.socket:
         ours, theirs = socket.socketpair()

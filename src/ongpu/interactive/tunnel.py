@@ -60,7 +60,10 @@ class Tunnel:
     def _accept(self, listener: socket.socket, to: Json) -> None:
         def carry(near: socket.socket) -> None:
             near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link.mux.open(to, near) if (link := self.link(PATIENCE)) else near.close()
+            # A link that has only just died still seems well, and what goes into it is lost.
+            while (link := self.link(PATIENCE)) and not link.mux.ping():
+                link.closed.wait()
+            link.mux.open(to, near) if link else near.close()
 
         with contextlib.suppress(OSError):
             while True:
