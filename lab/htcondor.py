@@ -46,6 +46,8 @@ EXECUTE = """
 NUM_CPUS = 16
 MEMORY = 64000
 use feature : PartitionableSlot
+# The dedicated scheduler may claim one slot too many, and then never gives its GPUs back.
+START = State =!= "Claimed" || Activity =!= "Idle" || time() - EnteredCurrentActivity < 15
 use policy : Hold_If_Memory_Exceeded
 MACHINE_RESOURCE_INVENTORY_GPUs = /etc/condor/gpus
 ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES=/CUDA//

@@ -45,6 +45,8 @@ STARTD_ATTRS = $(STARTD_ATTRS) DedicatedScheduler
 CLAIM_PARTITIONABLE_LEFTOVERS = false
 CLAIM_WORKLIFE = 0
 UNUSED_CLAIM_TIMEOUT = 10
+# Their scheduler may claim one slot too many, and then never gives its GPUs back.
+START = State =!= "Claimed" || Activity =!= "Idle" || time() - EnteredCurrentActivity < 60
 
 # The defaults are for pools of thousands, and start a job only after a minute.
 NEGOTIATOR_INTERVAL = 10
