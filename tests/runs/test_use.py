@@ -149,7 +149,8 @@ def test_every_node_is_measured(laptop, where, request):
     request.getfixturevalue(where) if where == "hosts" else laptop.add(where)
     laptop.write(PRETEND)
     script = f"if [ $NODE_RANK = 1 ]; then python3 pretend.py 6 '{BUSY}'; else sleep 6; fi"
-    laptop("run", "--nodes", "2", "sh", "-c", script)
+    apart = ("--memory", "40G") * (where is POOL)  # or both may be slots of one machine
+    laptop("run", "--nodes", "2", *apart, "sh", "-c", script)
     report = laptop.json("report")
     assert (codes(report), len({gpu["node"] for gpu in report["gpus"]})) == (["gpu-partly-used"], 2)
     assert sorted(gpu["peak_memory_mb"] for gpu in report["gpus"]) == [0, 9000]
