@@ -136,6 +136,9 @@ def test_it_goes_on_after_its_only_node_has_died(laptop, where):
     node = laptop.json("status")["node"]
     nodes.stop(node)
     try:
+        if where is POOL:  # which would match the job to the dead node until it forgets that
+            until(lambda: laptop.json("status")["attempt"] == 2, 120)
+            control.boot(node)
         status = laptop.json("wait", run)
     finally:
         control.boot(node)
