@@ -72,14 +72,14 @@ def test_a_ddp_run_is_preempted_once_and_loses_a_node_once(alpha):
     nodes.stop("a2")
     try:
         until(lambda: alpha.json("status", run)["state"] == "queued")
+        # Were it back sooner, Slurm's order to end the last attempt there could hit the next.
+        until(lambda: "down" in alpha.ssh("sinfo -h -n a2 -o %T"), 180)
     finally:
         control.boot("a2")
         control.wait_until_ready(ALPHA)
-    # A minute after so quick a reboot, Slurm may once more kill the job's step on that node.
-    assert (again := alpha.json("wait", run)["attempt"] - 1) in (2, 3)
+    assert alpha.json("wait", run)["attempt"] == 3
     done = alpha("logs", run)
-    assert (done.stdout.count("resuming after"), epochs().count("1")) == (again, 1)
-    assert epochs()[-1] == "8"
+    assert (done.stdout.count("resuming after"), epochs().count("1"), epochs()[-1]) == (2, 1, "8")
     assert (bool(weights(done, 2)), accuracy(done) > 0.85) == (True, True)
 
 
