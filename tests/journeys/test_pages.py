@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from lab import nodes
-from lab.layout import ALPHA, NODES
+from lab.layout import NODES
 from lab.shell import STATE
 from tests import copies, manual
 from tests.data.conftest import cloud, web  # noqa: F401
@@ -46,6 +46,8 @@ def follow(laptop, web, tmp_path):  # noqa: F811
                 )
 
     def page(name, hosts, download=None, on_cpus=False, fails=()):
+        for node in hosts.values():
+            laptop.reserve(NODES[node][0])
         aliases = "".join(
             f"Host {x}\n    HostName {NODES[node][1].address}\n" for x, node in hosts.items()
         )
@@ -115,14 +117,12 @@ def pets(laptop):
 
 
 def test_a_first_gpu_job(follow, laptop):
-    laptop.reserve(ALPHA)
     # The lab's GPUs multiply nothing, and `doctor` says so.
     follow("first-gpu-job", {"exacloud": "alpha"}, fails=["ongpu doctor --framework jax"])
     assert "gpu-unused" in [one["code"] for one in laptop.json("why", cwd="digits")["findings"]]
 
 
 def test_slurm_with_modules(follow, laptop, tmp_path):
-    laptop.reserve(ALPHA)
     reviews = sorted(copies.imdb(tmp_path / "imdb").rglob("*.txt"))[::10]
     archive = tar_of({str(x.relative_to(tmp_path / "imdb")): x.read_bytes() for x in reviews})
     follow("slurm-with-modules", {"iris": "alpha"}, archive)
@@ -130,7 +130,6 @@ def test_slurm_with_modules(follow, laptop, tmp_path):
 
 
 def test_several_gpus(follow, laptop):
-    laptop.reserve(ALPHA)
     images, labels = fashion(1200)
     records = np.column_stack(
         [labels, np.tile(np.pad(images, ((0, 0), (2, 2), (2, 2))).reshape(-1, 1024), 3)]
