@@ -21,7 +21,8 @@ TRAIN = """
     json.dump({"test": {"accuracy": rate * seed}}, open("metrics.json", "w"))
 """
 GRID = ("--vary", "lr=0.1,0.01", "--vary", "seed=1..2")
-HOLD = ("sh", "-c", "echo {n}; until [ -e ../.go ]; do sleep 0.1; done")
+WAIT = "until [ -e ../.go ]; do sleep 0.1; done"
+HOLD = ("sh", "-c", "echo {n}; " + WAIT)
 
 
 @pytest.fixture(params=here_and_on(H1, BETA, TOWER, POOL))
@@ -31,6 +32,11 @@ def site(request, laptop):
 
 def states(laptop, run):
     return [one["state"] for one in laptop.json("status", run)["runs"]]
+
+
+def leaves_the_queue_empty(site):
+    if site.cluster:
+        until(lambda: not site.ssh("squeue -h --me 2>/dev/null; condor_q -af ClusterId").strip())
 
 
 def test_one_id_follows_sorts_pulls_reruns_and_cleans_them(site):
@@ -71,8 +77,7 @@ def test_max_parallel_holds_and_one_or_all_can_be_cancelled(site):
     until(lambda: states(site, run) == ["cancelled", "running"] * 2 + ["queued"])
     site("cancel", run)
     assert site.json("wait", run, status=143)["detail"] == "5 cancelled"
-    if site.cluster:
-        until(lambda: not site.ssh("squeue -h --me 2>/dev/null; condor_q -af ClusterId").strip())
+    leaves_the_queue_empty(site)
     assert site("logs", run).stdout.split() == ["1", "2", "4"]
     for number in (0, 1, 3) if site.cluster in (POOL, TOWER) else ():
         events = (site.root / f"runs/{run}_{number}/events.log").read_text()
@@ -80,7 +85,7 @@ def test_max_parallel_holds_and_one_or_all_can_be_cancelled(site):
 
 
 def test_max_parallel_goes_with_after(site):
-    good = site.detach("--gpus", "0", "sh", "-c", HOLD[2].partition("; ")[2])
+    good = site.detach("--gpus", "0", "sh", "-c", WAIT)
     bad = site.detach("--gpus", "0", "--after", good, "false")
     options = ("-d", "--gpus", "0", "--vary", "n=1..3", "--max-parallel", "2")
     follows, never = (
@@ -95,8 +100,7 @@ def test_max_parallel_goes_with_after(site):
         ["1", "2", "3"],
         "",
     )
-    if site.cluster:
-        until(lambda: not site.ssh("squeue -h --me 2>/dev/null; condor_q -af ClusterId").strip())
+    leaves_the_queue_empty(site)
 
 
 def test_runs_that_end_together_make_room_for_as_many(laptop):
