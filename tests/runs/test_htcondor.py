@@ -1,9 +1,12 @@
 """What is HTCondor's own. The contract tests run there too."""
 
+import os
+import time
+
 import pytest
 
 from lab import nodes
-from lab.layout import TOWER
+from lab.layout import POOL, TOWER
 from tests.support import until
 
 pytestmark = pytest.mark.lab
@@ -79,12 +82,34 @@ def test_an_environment_works_where_it_lands(pool):
         ] * 3
 
 
-def test_a_hold_ends_the_run_with_its_cause(pool):
-    pool.write({"a.py": "import time; print('up'); x = b'1' * 600_000_000; time.sleep(99)"})
-    status = pool.json("run", "--memory", "200M", "a.py", status=None)
+def held_for_memory(laptop, *options):
+    laptop.write({"a.py": "import time; print('up'); x = b'1' * 600_000_000; time.sleep(99)"})
+    status = laptop.json("run", "--memory", "200M", *options, "a.py", status=None)
     assert (status["state"], status["reason"]) == ("failed", "host-out-of-memory")
-    assert pool("logs").stdout == "up\n"
-    until(lambda: not ad(pool, status["scheduler_id"], "JobStatus"))
+    assert laptop("logs").stdout == "up\n"
+    until(lambda: not ad(laptop, status["scheduler_id"], "JobStatus"))
+    return laptop.root / "runs" / status["id"]
+
+
+@pytest.mark.parametrize("cluster", [POOL, pytest.param(TOWER, marks=pytest.mark.heavy)])
+def test_a_hold_ends_the_run_with_its_cause_whenever_one_looks(laptop, cluster):
+    folder = held_for_memory(laptop.add(cluster))
+    log = folder / "events.log"
+    whole = log.read_text()
+    for unwritten in ("\n004 (", "\n012 ("):  # the eviction, and the hold that it was for
+        (folder / "verdict.json").unlink(missing_ok=True)
+        log.write_text(whole[: whole.index(unwritten) + 1])
+        assert laptop.json("status")["state"] == "running"
+    for path in (log, *folder.glob("attempt-1/exit.json")):
+        os.utime(path, (time.time() - 30,) * 2)
+    assert laptop.json("status")["reason"] == "preempted"  # as no hold has followed
+    log.write_text(whole)
+    assert laptop.json("status")["reason"] == "host-out-of-memory"
+
+
+@pytest.mark.parametrize("cluster", [pytest.param(POOL, marks=pytest.mark.heavy), TOWER])
+def test_a_hold_is_not_an_interruption_to_try_again(laptop, cluster):
+    held_for_memory(laptop.add(cluster), "--retries", "1")
 
 
 def test_a_missing_input_does_not_wait_unnoticed(pool):

@@ -124,6 +124,7 @@ def _facts(run: RunFolder, now: float) -> Json:
     unstarted = after and not facts["started"]
     facts["after"] = has_succeeded(RunFolder(run.root, after)) if unstarted else True
     facts["events"] = run.events()
+    facts["events_at"] = store.changed_at(run.file(events.NAME)) if facts["events"] else None
     return facts
 
 

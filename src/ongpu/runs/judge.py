@@ -14,6 +14,7 @@ from ongpu.schedulers.base import Scheduler, Sighting
 from ongpu.sites.connection import Answer
 
 HEARTBEAT_LOST = 20
+LAST_WORD = 20  # seconds for which the scheduler may still say why it stopped a job
 SUBMITTING = 150  # longer than the agent waits for a scheduler's answer
 _INTERRUPTIONS = {
     "time-limit": "its time limit",
@@ -43,6 +44,17 @@ def is_being_submitted(facts: Json) -> bool:
     return bool(fresh and not facts["submitted"] and not facts["started"])
 
 
+def awaits_its_cause(facts: Json, scheduler: Scheduler) -> bool:
+    """HTCondor signals a job, logs an eviction, and only then says whether that was for a hold."""
+    if not facts["events_at"] or facts["verdict"] or facts["cancelled_at"]:
+        return False
+    if abs(facts["now"] - max(facts["events_at"], facts["ended_at"] or 0)) >= LAST_WORD:
+        return False
+    noted = scheduler.recorded(facts)
+    signalled = (facts["exit"] or {}).get("stopped") == "signal"
+    return bool(noted and (noted.provisional or (signalled and noted.state == "running")))
+
+
 def job_id(facts: Json, scheduler: Scheduler) -> str | None:
     if not scheduler.job_variable:
         return None
@@ -63,7 +75,10 @@ def judge(site: str, facts: Json, scheduler: Scheduler, seen: dict[str, Sighting
     """`seen` is None when the scheduler gave no answer."""
     record = msgspec.convert(facts["record"], Record)
     sighting = (seen or {}).get(record.id)
-    if is_over(facts):
+    verdict: dict[str, Any]
+    if awaits_its_cause(facts, scheduler):
+        verdict = {"state": "running", "detail": "being stopped; the scheduler has yet to say why"}
+    elif is_over(facts):
         verdict = _ended(record, facts, scheduler)
     else:
         verdict = _live(facts, sighting, answered=seen is not None)
@@ -155,10 +170,11 @@ def _ended(record: Record, facts: Json, scheduler: Scheduler) -> dict[str, Any]:
     noted = scheduler.recorded(facts) or Sighting(None, "ended")
     if stopped == "after" or (facts["after"] is False and not ending and not facts["cancelled_at"]):
         return {"state": "cancelled", "detail": f"{record.after} did not succeed"}
-    if ending.get("failed") is None:  # else the scheduler only saw the rest being stopped
-        cause = cause or noted.cause or (facts["verdict"] or {}).get("cause")
-    if not (ending or cause or facts["started"]) and facts["earlier"]:  # it was not requeued
-        cause = facts["earlier"][-1]["cause"]
+    if not noted.finding:  # which corrects all that was presumed before it
+        if ending.get("failed") is None:  # else the scheduler only saw the rest being stopped
+            cause = cause or noted.cause or (facts["verdict"] or {}).get("cause")
+        if not (ending or cause or facts["started"]) and facts["earlier"]:  # it was not requeued
+            cause = facts["earlier"][-1]["cause"]
     if facts["cancelled_at"] and (stopped or not ending):
         cause = "cancel"
     unbuilt = record.waits_for and "result" not in (facts["awaited"] or {})

@@ -4,7 +4,15 @@ from ongpu import schedulers
 from ongpu.agent.store import Json
 from ongpu.model.status import Status
 from ongpu.runs import index
-from ongpu.runs.judge import is_beating, is_being_submitted, is_over, job_id, judge, newer_format
+from ongpu.runs.judge import (
+    awaits_its_cause,
+    is_beating,
+    is_being_submitted,
+    is_over,
+    job_id,
+    judge,
+    newer_format,
+)
 from ongpu.runs.together import summed
 from ongpu.schedulers.base import Scheduler, Sighting
 from ongpu.sites.connection import Connection
@@ -78,7 +86,7 @@ def _close(agent: Connection, scheduler: Scheduler, facts: Json, sighting: Sight
     """The scheduler has no live job for this run. Brings `facts` up to date."""
     run_id = facts["id"]
     facts.update(agent.call("runs.facts", run_id=run_id))  # it may have ended as we asked
-    if is_over(facts) or facts["alive"]:
+    if is_over(facts) or facts["alive"] or awaits_its_cause(facts, scheduler):
         return
     noted = scheduler.recorded(facts) or Sighting(None, "ended")
     cause = (sighting and sighting.cause) or noted.cause

@@ -89,6 +89,7 @@ class Sighting:
     cause: Cause | None = None
     finding: Finding | None = None  # the scheduler's own account of why it ended
     certain: bool = False  # that all of its files are home
+    provisional: bool = False  # its cause, which the scheduler's next word may correct
 
 
 def unused(request: Request, why: str, *keys: str) -> list[Finding]:

@@ -54,7 +54,7 @@ def parse(log: str, retries: int = 0) -> Sighting | None:
         if kind in (EVICTED, EXCEPTION, LOST) and running:
             # An eviction comes first when a job is removed or held, and the next event says which.
             cause: Cause = "preempted" if kind == EVICTED else "node-failure"
-            now, running = Sighting(job, "ended", cause=cause), False
+            now, running = Sighting(job, "ended", cause=cause, provisional=True), False
             if started <= retries:
                 now = Sighting(job, "queued", waiting.detail, cause=cause)
         elif kind in (EVICTED, EXCEPTION, LOST) and not started:
