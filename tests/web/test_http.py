@@ -255,6 +255,7 @@ def test_every_route_wants_the_token_and_no_other_site(platform, laptop):
     assert os.stat(laptop.home / "config/token").st_mode & 0o077 == 0
     port = platform.base.rpartition(":")[2]
     assert "in use" in laptop("serve", "--port", port, status=125).stderr
+    assert "write NAME=PATH" in laptop("serve", "--job", "classify", status=125).stderr
     assert "at least 20" in laptop("serve", env={"ONGPU_TOKEN": ""}, status=125).stderr
 
 

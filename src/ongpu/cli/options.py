@@ -170,6 +170,6 @@ def pairs(option: str, items: tuple[str, ...]) -> dict[str, str]:
         if "=" not in item:
             also = f", or --secret {item} to take it from your shell" if option == "-e" else ""
             fix = f"write PATH={item}" if option == "--data" else f"write {item}=VALUE{also}"
-            fix = f"write NAME={item}" if option == "--job" else fix
+            fix = "write NAME=PATH, like classify=ongpu.toml" if option == "--job" else fix
             raise refuse("bad-option", f"{option} {item}: it has no value", fix)
     return dict(item.split("=", 1) for item in items)
