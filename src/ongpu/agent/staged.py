@@ -52,8 +52,8 @@ class Staged:
         cached = (os.path.join(self.root, "cache", name) for name in done.get("cached", ()))
         return stock is not None and all(map(os.path.exists, cached))
 
-    def seal(self, notes: Json) -> None:
-        """Make it read-only, and mark it complete last."""
+    def seal(self, notes: Json) -> Json:
+        """Make it read-only, and mark it complete last. Returns its state."""
         stock: Dict[str, Dict[str, int]] = {}
         pending = [""]
         for folder in pending:
@@ -72,7 +72,9 @@ class Staged:
             "bytes": sum(sum(sizes.values()) for sizes in stock.values()),
         }
         store.write_json(self.file("stock.json"), stock)
-        store.write_json(self.file("complete.json"), dict(notes, format=1, **counts))
+        done = dict(notes, format=1, **counts)
+        store.write_json(self.file("complete.json"), done)
+        return dict(done, state="ready")
 
     def unseal(self) -> None:
         for name in ("complete.json", self.key + ".tar"):

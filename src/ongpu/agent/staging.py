@@ -26,9 +26,8 @@ DOWNLOAD = "../download"  # beside the content
 def take(call: Call, order: Json) -> Json:
     one = Staged(call.root, order["key"])
     with lock.hold(call, one.turns, "stages " + order["label"]):
-        if one.state()["state"] != "ready":
-            _Staging(call, one, order).carry_out()
-        return one.state()
+        found = one.state()
+        return found if found["state"] == "ready" else _Staging(call, one, order).carry_out()
 
 
 def sha256_of(path: str) -> str:
@@ -48,7 +47,7 @@ class _Staging:
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.one.content, name))
 
-    def carry_out(self) -> None:
+    def carry_out(self) -> Json:
         one, order = self.one, self.order
         try:
             one.unseal()
@@ -68,7 +67,7 @@ class _Staging:
                 )
             if order.get("notes_caches"):
                 self.notes["cached"] = cached_files(self.call.root)
-            one.seal(dict(self.notes, **order.get("notes", {})))
+            return one.seal(dict(self.notes, **order.get("notes", {})))
         except (Refusal, OSError) as error:
             is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if is_full or (isinstance(error, Refusal) and error.finding["code"] == "bad-data"):
@@ -189,6 +188,8 @@ class _Staging:
 
     def _missing(self, files: Json) -> Dict[str, int]:
         """Each with how much of it is here. A read-only one was whole once, and is damaged."""
+        if not any(names for _, _, names in os.walk(self.one.content)):
+            return dict.fromkeys(files, 0)
         found = {}
         for name, (_, size, _) in files.items():
             try:
