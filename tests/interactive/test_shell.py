@@ -57,7 +57,8 @@ def test_it_behaves_as_over_ssh_and_leaves_no_job(site):
     typed(shell, "cat mine.txt in; echo $WORD; stty size", r"code\s+data\s+é\s+30 100")
     shell.setwinsize(40, 132)
     typed(shell, "sleep 0.5; stty size", "40 132")
-    typed(shell, "echo $((6 * 7)); sleep 999", "42")
+    # One program both prints and waits: bash may lose a Ctrl-C that comes between two.
+    typed(shell, "awk 'BEGIN { print 6 * 7; getline }'", "42")
     shell.sendintr()
     typed(shell, "echo status $?; echo kept > result", "status 130")
     shell.sendline("exit 7")
