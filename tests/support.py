@@ -118,7 +118,7 @@ class Laptop:
         process = self.start(*words, **options)
         out, err = (data.decode(errors="replace") for data in process.communicate(timeout=560))
         assert "internal-error" not in out and "ongpu failed" not in err, err
-        assert status is None or process.returncode == status, f"{out}\n{err}"
+        assert status is None or process.returncode == status, f"{out[-20000:]}\n{err}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
 
     def with_a_code(self, node, *words):

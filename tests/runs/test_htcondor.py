@@ -197,3 +197,19 @@ def test_a_job_whose_start_the_schedd_has_forgotten_does_not_start_again(pool):
         "once\n",
         "failed",
     )
+
+
+def test_a_busy_node_still_sends_the_end_of_the_log_and_the_exit_status(pool):
+    nodes.on("e2", "install -d -m 777 /witness; rm -f /witness/waits /witness/go /witness/said")
+    script = "cd /witness; touch waits; until [ -e go ]; do sleep 0.1; done; seq 6000; touch said"
+    process = pool.start("run", "--gpus", "a100:1", "sh", "-c", script)
+    until(lambda: nodes.on("e2", "ls /witness/waits || true"))
+    nodes.on(
+        "e2",
+        """starters=$(pgrep -x condor_starter); trap 'kill -CONT $starters' EXIT
+        kill -STOP $starters; touch /witness/go
+        timeout 60 sh -c 'until [ -e /witness/said ]; do sleep 0.1; done'; sleep 2""",
+    )
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 0, err
+    assert out.split() == [b"%d" % number for number in range(1, 6001)]

@@ -20,6 +20,7 @@ from .store import Json
 MARK = b"\n\0ongpu-frame\0"  # a site's job wrapper may print to the same stream
 OUTPUTS = "outputs.tar"
 WHOLE = ("started.json", "gpus.json")  # of each attempt
+PIPE_PAGES = 16  # what a pipe holds on Linux
 
 
 def land(run_id: str) -> int:
@@ -36,6 +37,7 @@ def land(run_id: str) -> int:
         problem = store.explain(error)
         ending = {"code": None, "stopped": None, "problem": problem}
         homeward.send({"attempt": None, "ending": ending}, b"")
+        homeward.push_through()
         return 1
     if chirp.node():
         return supervise(run)
@@ -68,6 +70,7 @@ def land(run_id: str) -> int:
             trouble = error.strerror or str(error)
         if trouble:
             homeward.send(dict(told, ending=dict(ending, lost_outputs=trouble)), b"")
+    homeward.push_through()
     return status
 
 
@@ -128,6 +131,11 @@ class _Homeward:
         sys.stdout.buffer.write(MARK)
         added = {"at": time.monotonic() - self.began, "sum": zlib.crc32(data)}
         wire.send(sys.stdout.buffer, dict(message, **added), data)
+
+    def push_through(self) -> None:
+        """HTCondor drops what its pipe still holds when a job exits: let that be only zeros."""
+        sys.stdout.buffer.write(bytes(PIPE_PAGES * os.sysconf("SC_PAGE_SIZE")))
+        sys.stdout.buffer.flush()
 
     def relay(self, run: RunFolder, sent: Dict[str, int], ended: threading.Event) -> None:
         while True:
