@@ -67,14 +67,15 @@ def sync(run: RunFolder) -> None:
 
 
 def take_frames(run: RunFolder, stream: IO[bytes], done: Json, work: str) -> None:
-    written_at, at = os.fstat(stream.fileno()).st_mtime, None
+    before, at = os.fstat(stream.fileno()), None  # it grows while it is read
+    written_at = before.st_mtime
     stream.seek(done["offset"])
     while _seek_frame(stream):
         start = stream.tell()
         try:
             message, data = wire.receive(stream)
         except EOFError:
-            if not stream.read(1):  # the rest is on its way
+            if stream.tell() >= before.st_size:  # the rest is on its way
                 break
             message, data = {}, b""
         if message.get("sum") != zlib.crc32(data):  # its node died as it wrote this
