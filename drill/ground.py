@@ -116,7 +116,7 @@ class Ground(contextlib.ExitStack):
 
         wait_for(self.name, is_ready, 120)
         for cluster in self.clusters:
-            control.wait_until_ready(cluster)
+            control.wait_for_sshd(cluster)
 
     def witnessed(self, trial: Trial) -> list[str]:
         paths = (node.files / "witness" / trial.name for node in self.nodes)

@@ -44,6 +44,10 @@ def wait_until_ready(cluster: Cluster) -> None:
             f"{cluster.scheduler} on {cluster.name}",
             partial(SCHEDULERS[cluster.scheduler].is_ready, cluster),
         )
+    wait_for_sshd(cluster)
+
+
+def wait_for_sshd(cluster: Cluster) -> None:
     wait_for(f"sshd on {cluster.name}", partial(run, STATE / "bin/ssh", cluster.name, "hostname"))
 
 
