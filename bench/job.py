@@ -17,6 +17,7 @@ from bench.harness import (
     with_memory,
 )
 from lab.layout import H1
+from ongpu.agent.workspace import WORK
 
 # A perceptron in plain Python: all CPU, with a line for each hundredth of a second or so.
 TRAIN = """
@@ -64,7 +65,7 @@ def training() -> None:
 def long_log() -> None:
     def took(run_id: str) -> float:
         assert json.loads(run(ONGPU, "wait", "--json", run_id))["state"] == "succeeded"
-        seconds = float((far(H1) / f"root/runs/{run_id}/work/seconds").read_text())
+        seconds = float((far(H1) / f"root/workspaces/{run_id}/{WORK}/seconds").read_text())
         run(ONGPU, "clean", "--yes", run_id)
         return seconds
 

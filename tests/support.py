@@ -19,6 +19,7 @@ import pytest
 from lab import nodes
 from lab.layout import OTP_KEY, POOL
 from lab.shell import STATE
+from ongpu.agent.workspace import WORK
 
 ONGPU = str(Path(sys.executable).with_name("ongpu"))
 REPOSITORY = Path(__file__).parent.parent
@@ -29,6 +30,11 @@ FINAL = ("succeeded", "failed", "cancelled")
 def here_and_on(*clusters):
     """A fixture's parameters."""
     return ["local", *(pytest.param(x, id=x.name, marks=pytest.mark.lab) for x in clusters)]
+
+
+def has_crashed(said):
+    """The client or its agent, with --json or without: both show the finding's code."""
+    return "internal-error" in said
 
 
 def until(ready, seconds=60):
@@ -117,7 +123,7 @@ class Laptop:
     def __call__(self, *words, status=0, **options):
         process = self.start(*words, **options)
         out, err = (data.decode(errors="replace") for data in process.communicate(timeout=560))
-        assert "internal-error" not in out and "ongpu failed" not in err, err
+        assert not has_crashed(out + err), out + err
         assert status is None or process.returncode == status, f"{out[-20000:]}\n{err}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
 
@@ -180,14 +186,18 @@ class Laptop:
         path.chmod(0o755)
         return path
 
+    def work(self, run):
+        """The run's work folder on the site."""
+        return self.root / "workspaces" / run / WORK
+
     def release(self, run):
-        """Make the file `.go` beside the run's work folder, wherever that has landed."""
-        (self.root / "runs" / run / ".go").touch()
+        """Make `../.go` appear to the run, wherever it has landed. An empty folder is no output."""
+        gate = f"workspaces/{run}/{os.path.dirname(WORK)}/.go"
+        if self.cluster is not POOL:
+            subprocess.run(["sh", "-c", 'umask 0; mkdir -p "$0"', self.root / gate], check=True)
         for node in self.cluster.compute if self.cluster is POOL else ():
-            nodes.on(
-                node.name,
-                f"for d in /var/lib/condor/execute/*/root/runs/{run}; do touch $d/.go; done || true",
-            )
+            landed = f"for d in /var/lib/condor/execute/*/root; do [ -d $d/runs/{run} ] || continue"
+            nodes.on(node.name, f"{landed}; umask 0; mkdir -p $d/{gate}; done")
 
     def calls(self):
         return (self.site_home / ".lab/calls").read_text().split()

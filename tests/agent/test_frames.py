@@ -38,7 +38,7 @@ def test_a_frame_that_is_still_arriving_is_not_taken_for_torn(tmp_path, capsysbi
         with Growing(folder / "stream") as stream:
             stream.rest = whole[cut:]
             for _ in range(2):
-                transfer.take_frames(run, stream, done, "work")
+                transfer.take_frames(run, stream, done, inbox=None)
         assert (folder / "stdout").read_bytes() == b"one\ntwo\nthree\n", cut
 
 
@@ -50,5 +50,5 @@ def test_a_torn_frame_is_passed_over_wherever_it_was_cut(tmp_path, capsysbinary)
         folder.mkdir(parents=True)
         (folder / "stream").write_bytes(torn[:cut] + bytes(1000) + later)
         with open(folder / "stream", "rb") as stream:
-            transfer.take_frames(run, stream, {"offset": 0}, "work")
+            transfer.take_frames(run, stream, {"offset": 0}, inbox=None)
         assert (folder / "stdout").read_bytes() == b"whole\n", cut

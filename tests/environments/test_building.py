@@ -118,7 +118,7 @@ def test_the_projects_own_package_comes_from_each_runs_copy(laptop, back_end, pa
     for words in (["go"], ["python", "-m", "own"]):
         done = laptop("run", *words, cwd="sub")
         run = laptop.json("status")
-        assert done.stdout == f"second {laptop.root}/runs/{run['id']}/work/{package}/__init__.py\n"
+        assert done.stdout == f"second {laptop.work(run['id'])}/{package}/__init__.py\n"
         assert (built(done), run["output_files"]) == (False, 0)
     assert laptop("rerun", first).stdout.startswith("first ")
 

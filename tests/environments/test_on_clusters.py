@@ -150,7 +150,8 @@ def test_a_container(alpha, image, runtime):
     devices = 1 if runtime == "podman" else 2
     assert done.stdout == f"True \"$(a) 'b\\n`c`\" ['$HOME `x`']\n1 {devices}\n"
     assert (
-        next(alpha.root.glob("runs/*/work/made")).stat().st_uid == os.stat(alpha.site_home).st_uid
+        next(alpha.root.glob("workspaces/**/work/made")).stat().st_uid
+        == os.stat(alpha.site_home).st_uid
     )
     fetched = pulls()
     run = alpha.detach(

@@ -19,7 +19,7 @@ INSTALLED = "lib/python3.11/site-packages/pkg/data.py"
 def patched(folder, text, before=BEFORE):
     write(folder, {INSTALLED: before.encode()})
     patch.apply(
-        str(folder), "fix.patch", patches.read(Tree({}, lambda _: text.encode()), "fix.patch")
+        str(folder), "fix.patch", patches.read(Tree({}, lambda *_: text.encode()), "fix.patch")
     )
     return (folder / INSTALLED).read_text()
 

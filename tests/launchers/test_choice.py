@@ -19,7 +19,10 @@ SPAWN = f"import torch.multiprocessing as mp\n{DDP}\nmp.spawn(main)"
 def chosen(files, command="train.py", stated="auto", procs=None, **request):
     files = {"train.py": files} if isinstance(files, str) else files
     data = {name: textwrap.dedent(text).encode() for name, text in files.items()}
-    tree, words = Tree(dict.fromkeys(data, ("file", "")), data.get), command.split()
+    tree, words = (
+        Tree(dict.fromkeys(data, ("file", "")), lambda name, _: data.get(name)),
+        command.split(),
+    )
     found = evidence.gather(words, script.main_file(words, "."), ".", tree)
     return choice.choose(stated, procs, words, found, Request(**{"gpus": 4, **request}))
 

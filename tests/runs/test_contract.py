@@ -108,7 +108,7 @@ def test_outputs_are_what_it_made_or_changed(anywhere):
     found = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
     assert found == {"sub/changed.txt": "2", "sub/a/b/new": "3", "sub/last": "3"}
     assert (run["output_files"], run["unpulled_files"]) == (3, 0)
-    assert not (anywhere.root / "runs" / run["id"] / "work/same.txt").exists()
+    assert os.listdir(anywhere.work(run["id"])) == ["sub"]
     assert (anywhere.project / "sub/changed.txt").read_text() == "1"
 
 
@@ -175,14 +175,14 @@ def test_it_never_runs_twice(anywhere):
         until(lambda: not anywhere.ssh(f"condor_q {job} -af JobStatus"))
         assert (anywhere.root / "runs" / run / "events.log").read_text().count("Job executing") == 1
         return
-    run = anywhere.json("run", "bash", "-c", "echo once >> ../.count")["id"]
+    run = anywhere.json("run", "bash", "-c", "echo once | tee -a count")["id"]
     script = f"{anywhere.site_root or anywhere.root}/runs/{run}/job.sh"
     if anywhere.cluster:
         start = "sbatch --wait" if scheduler_of(anywhere) else "sh"
         assert "ended" in anywhere.ssh(f"{start} {script} && echo ended")
     else:
         subprocess.run(["sh", script], check=True)
-    assert (anywhere.root / "runs" / run / ".count").read_text() == "once\n"
+    assert ((anywhere.work(run) / "count").read_text(), anywhere("logs").stdout) == ("once\n",) * 2
 
 
 def test_the_time_limit_holds_and_is_never_a_success(anywhere):

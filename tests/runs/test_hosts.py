@@ -167,12 +167,22 @@ def test_the_first_failure_stops_the_rest_and_is_the_one_reported(two_nodes, ran
 
 @lab
 def test_outputs_that_cannot_reach_the_first_host_are_no_success_and_are_kept(hosts):
-    script = "if [ $NODE_RANK = 0 ]; then touch ../attempt-1/node-1; else sleep 1; touch model; fi"
+    script = "if [ $NODE_RANK = 0 ]; then touch $RUNS/$ONGPU_RUN_ID/attempt-1/node-1; else sleep 1; touch model; fi"
     assert (
-        hosts.json("run", "--nodes", "2", "bash", "-c", script, status=125)["reason"]
+        hosts.json(
+            "run",
+            "--nodes",
+            "2",
+            "-e",
+            f"RUNS={hosts.site_root}/runs",
+            "bash",
+            "-c",
+            script,
+            status=125,
+        )["reason"]
         == "file-transfer-failed"
     )
-    assert until(lambda: list((H2.shared / hosts.site_root.lstrip("/")).glob("runs/.*/work/model")))
+    assert until(lambda: hosts("pull") and list(hosts.project.glob("ongpu-runs/*/node-1/model")))
 
 
 @lab

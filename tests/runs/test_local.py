@@ -12,7 +12,7 @@ HOLD = ("bash", "-c", "echo $CUDA_VISIBLE_DEVICES; until [ -e ../.go ]; do sleep
 
 
 def release(laptop, run):
-    (laptop.root / "runs" / run / ".go").touch()
+    laptop.release(run)
 
 
 def gpus_of(laptop, run):

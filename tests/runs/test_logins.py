@@ -82,7 +82,7 @@ def test_following_goes_on_after_the_link_drops(beta):
     run = beta.json("status")["id"]
     control_path = f"ControlPath={ssh.socket_path(config.load('beta'))}"
     subprocess.run(["ssh", "-o", control_path, "-O", "exit", "beta"], check=True)
-    (beta.root / "runs" / run / ".go").touch()
+    beta.release(run)
     assert client.stdout.read() == b"2\n3\n4\n5\n6\n"
     assert client.wait() == 0
 

@@ -8,7 +8,7 @@ import pytest
 
 from lab.layout import ALPHA
 from ongpu.model.progress import Progress
-from ongpu.runs.pull import Receiver
+from ongpu.runs.receiving import Receiver
 from tests.support import ONGPU, until
 
 
@@ -57,11 +57,11 @@ def test_pull_keeps_the_users_files(laptop):
 def test_a_later_pull_updates_its_own_files_and_keeps_edits(laptop):
     step = "until [ -e ../.go ]; do sleep 0.05; done"
     run = laptop.detach("bash", "-c", f"echo 1 | tee a b; {step}; echo 22 | tee a b")
-    until(lambda: laptop("logs").stdout and (laptop.root / "runs" / run / "work/b").read_text())
+    until(lambda: laptop("logs").stdout and (laptop.work(run) / "b").read_text())
     laptop("pull")
     folder = laptop.project / "ongpu-runs" / run
     (folder / "b").write_text("edited")
-    (laptop.root / "runs" / run / ".go").touch()
+    laptop.release(run)
     laptop("wait")
     laptop("pull")
     found = {path.name: path.read_text() for path in folder.iterdir()}

@@ -9,7 +9,7 @@ from tests.support import until
 
 pytestmark = pytest.mark.lab
 
-COUNT = ("bash", "-c", "echo once >> ../.count")
+COUNT = ("bash", "-c", "echo once >> count")
 HOLD = ("bash", "-c", "echo up; until [ -e ../.go ]; do sleep 0.1; done; touch model")
 TIMED_OUT = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
 
@@ -17,7 +17,7 @@ TIMED_OUT = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; 
 def ran_once(laptop):
     (run,) = laptop.json("ls")["runs"]
     assert laptop.json("wait", run["id"])["scheduler_id"].isdigit()
-    return (laptop.root / "runs" / run["id"] / ".count").read_text() == "once\n"
+    return (laptop.work(run["id"]) / "count").read_text() == "once\n"
 
 
 def test_a_banner_with_digits_is_not_taken_for_the_job_id(beta):
@@ -126,7 +126,7 @@ def test_a_queued_run_says_why_and_when_and_starts_once_gpus_are_released(beta):
     while b"expected to start in" not in (line := client.stderr.readline()):
         assert client.poll() is None
     assert b"waiting for GPUs, CPUs or memory to come free (Resources)" in line
-    (beta.root / "runs" / first / ".go").touch()
+    beta.release(first)
     assert client.wait() == 0
 
 
@@ -137,7 +137,7 @@ def test_a_queued_run_is_cancelled_even_when_slurm_cannot_be_told(beta):
     beta.ssh(f"scontrol release {status['scheduler_id']}")
     until(lambda: not beta.ssh(f"squeue -h -n {status['id']}"))
     assert beta.json("status")["state"] == "cancelled"
-    assert not (beta.root / "runs" / status["id"] / ".count").exists()
+    assert not (beta.work(status["id"]) / "count").exists()
 
 
 def test_scancel_by_hand_is_a_cancellation(cluster):
@@ -177,7 +177,7 @@ def test_a_second_laptop_has_the_same_runs(beta, second_laptop):
     assert [run["id"] for run in second_laptop.json("ls")["runs"]] == [finishing, doomed]
     assert second_laptop.json("status")["id"] == doomed
     second_laptop("cancel", doomed[:-1])
-    (beta.root / "runs" / finishing / ".go").touch()
+    beta.release(finishing)
     assert second_laptop("logs", "-f", finishing).stdout == "up\n"
     second_laptop("pull", finishing)
     assert (second_laptop.project / "ongpu-runs" / finishing / "model").exists()

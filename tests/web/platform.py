@@ -5,7 +5,7 @@ import signal
 
 import httpx
 
-from tests.support import FINAL, until
+from tests.support import FINAL, has_crashed, until
 
 
 class Platform:
@@ -13,7 +13,9 @@ class Platform:
         self.process = laptop.start("serve", "--port", "0", *words, **options)
         self.link = self.process.stdout.readline().decode().strip()
         assert self.link, self.process.stderr.read().decode()
-        self.base, self.token = self.link.split("/#token=")
+        self.base, self.owners_token = self.link.split("/#token=")
+        given = (laptop.env | options.get("env", {})).get("ONGPU_TOKEN")
+        self.token = given or (laptop.home / "config/token").read_text().strip()
         self.http = httpx.Client(
             base_url=f"{self.base}/v1/",
             headers={"Authorization": f"Bearer {self.token}"},
@@ -28,7 +30,7 @@ class Platform:
         self.http.close()
         self.process.send_signal(signal.SIGINT)
         said = self.process.communicate(timeout=30)[1].decode()
-        assert "Traceback" not in said and "ongpu failed" not in said, said
+        assert "Traceback" not in said and not has_crashed(said), said
 
     def get(self, path, **params):
         answer = self.http.get(path, params=params)

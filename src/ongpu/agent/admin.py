@@ -42,7 +42,7 @@ def run(call: Call, script: str, as_root: bool, password: Optional[str]) -> Json
             data = call.receive()[1]
         with contextlib.suppress(BrokenPipeError):
             process.stdin.close()
-        status = process.wait()
+        status = process.wait(timeout=86400)  # which polls, and so shows that the agent lives
         out.seek(0)
         err.seek(0)
         return {"status": status, "out": os.fsdecode(out.read()), "err": os.fsdecode(err.read())}

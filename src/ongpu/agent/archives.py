@@ -6,11 +6,12 @@ import os
 import shutil
 import stat
 import tarfile
+import time
 import zipfile
 import zlib
-from typing import IO, Callable, List, Optional, Tuple
+from typing import IO, Callable, Dict, List, Optional, Tuple
 
-from . import store, wire
+from . import trees, wire
 from .store import Refusal
 
 
@@ -19,6 +20,7 @@ class Unpacker:
         self.folder, self.label, self.tell = folder, label, tell
         self.links: List[Tuple[str, str]] = []
         self.count = 0
+        self.times: Dict[str, int] = {}
 
     def unpack(self, path: str, name: str) -> bool:
         """False if it was one packed file, which is then there under `name`."""
@@ -36,6 +38,7 @@ class Unpacker:
             else:
                 kind = "a web page" if start.lstrip()[:1] == b"<" else "neither tar nor zip"
                 raise self._bad("it is " + kind, "check the address, or leave out extract")
+            trees.date_folders(self.folder, self.times)
             self._make_links()
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise self._bad(
@@ -63,15 +66,20 @@ class Unpacker:
     def _path(self, name: str) -> str:
         if name.startswith("/") or ".." in name.split("/"):
             raise self._outside(name)
+        if name.count("/") > trees.DEEPEST:
+            raise self._bad("it has folders over {} deep".format(trees.DEEPEST), None)
         path = os.path.normpath(os.path.join(self.folder, name))
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return path
 
-    def _file(self, name: str, source: IO[bytes], mode: int) -> None:
+    def _file(self, name: str, source: IO[bytes], mode: int, mtime: float = 0) -> None:
         path = self._path(name)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with open(os.open(path, flags, 0o644 | mode & 0o100), "wb") as file:
             shutil.copyfileobj(source, file, wire.CHUNK)
+        if 0 < mtime < 1 << 33:
+            self.times[os.path.relpath(path, self.folder)] = int(mtime * 1e9)
+            trees.stamp(path, None, int(mtime * 1e9))
         self.count += 1
         self.tell(self.count)
 
@@ -84,7 +92,7 @@ class Unpacker:
                 )
                 source = archive.extractfile(member) if member.isfile() else None
                 if source:
-                    self._file(member.name, source, member.mode)
+                    self._file(member.name, source, member.mode, member.mtime)
                 elif member.isdir():
                     os.makedirs(self._path(member.name), exist_ok=True)
                 elif member.issym():
@@ -115,7 +123,7 @@ class Unpacker:
                     self.links.append((name, os.fsdecode(archive.read(member))))
                 else:
                     with archive.open(member) as source:
-                        self._file(name, source, mode)
+                        self._file(name, source, mode, time.mktime((*member.date_time, 0, 0, -1)))
 
     def _make_links(self) -> None:
         """Last, so that nothing is written through one; and judged once all are there."""
@@ -125,7 +133,6 @@ class Unpacker:
         for path, (name, target) in zip(paths, self.links):
             inside = (os.path.realpath(path) + "/").startswith(os.path.realpath(self.folder) + "/")
             if target.startswith("/") or not inside:
-                store.remove(self.folder)
                 raise self._outside(name)
 
 

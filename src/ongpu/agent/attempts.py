@@ -9,11 +9,12 @@ import threading
 import time
 from typing import Callable, Optional
 
-from . import programs, store
+from . import programs, removal, store
 from .folder import RunFolder
 from .store import Json
 
 AGAIN = 85  # the exit status on which HTCondor queues a job again
+FAULTS = ("code", "stopped", "again", "lost_outputs", "unfinished")  # in `exit.json`
 INTERRUPTIONS = ("time-limit", "preempted", "node-failure")
 _SLURM_SAYS = (
     (r"DUE TO TIME LIMIT", "time-limit"),
@@ -150,8 +151,7 @@ def has_succeeded(run: RunFolder) -> Optional[bool]:
     if run.members():
         return all(has_succeeded(member) for member in run.members())
     ending = run.read(run.its("exit.json")) or {}
-    faults = (ending.get(key) for key in ("stopped", "again", "lost_outputs"))
-    return ending.get("code") == 0 and not any(faults)
+    return ending.get("code") == 0 and not any(ending.get(key) for key in FAULTS)
 
 
 def wait_for_turn(run: RunFolder, give_up: Callable[[], bool]) -> bool:
@@ -176,5 +176,5 @@ def wait_for_turn(run: RunFolder, give_up: Callable[[], bool]) -> bool:
             said = earlier.id
         time.sleep(2 if plan["job_variable"] else 0.2)
     if said:
-        store.remove(run.file("waiting.json"))
+        removal.remove(run.file("waiting.json"))
     return not give_up()

@@ -41,7 +41,8 @@ def boot(
         packed = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
         try:
             os.makedirs(root, mode=0o700, exist_ok=True)
-            os.chmod(root, 0o700)
+            if not os.listdir(root):  # a folder that holds the user's files keeps its mode
+                os.chmod(root, 0o700)
             install(folder, json.loads(zlib.decompress(packed).decode()))
         except OSError as error:
             say(marker, "unwritable {}".format(error.strerror))

@@ -10,10 +10,24 @@ import time
 from typing import Dict, List, Optional
 from urllib.parse import quote
 
-from . import container, editable, files, installed, patch, pipconfig, processes, shell, store
+from . import (
+    container,
+    editable,
+    files,
+    installed,
+    logins,
+    patch,
+    pipconfig,
+    processes,
+    programs,
+    removal,
+    shell,
+    store,
+    trees,
+)
 from .call import Call
-from .folder import scan
 from .store import Json, Refusal
+from .trees import scan
 
 _CUDA_LIBRARY = re.compile(r"lib(cu|nv|nccl|npp)\w*(-\w+)?\.so")
 _OF_THE_DRIVER = re.compile(r"libcuda\.|libnvidia-|libnvcuvid|libcurl|libcups|libcurses")
@@ -34,6 +48,7 @@ class Build:
 
     def carry_out(self) -> None:
         self.env = shell.variables_after(self.order["shell"])
+        self.env.update(logins.for_git(self.order["git_addresses"], self.env))
         try:
             try:
                 self.attempt()
@@ -45,18 +60,19 @@ class Build:
                 self.attempt()
         except BaseException:
             for name in set(store.names_in(self.folder)) - {"build.log"}:
-                store.remove(self.file(name))
+                removal.remove(self.file(name))
             raise
 
     def attempt(self) -> None:
-        store.remove(self.file("complete.json"))
-        store.remove(self.folder)
+        removal.remove(self.folder)
         os.makedirs(self.file("source"))
         self.done = dict(self.order["complete"], format=1, installed=None, image=None)
         for name, text in self.order["inputs"].items():
             text = text.replace("<source>", quote(os.fsencode(self.source)))
-            store.write(self.file(name), os.fsencode(text))
+            os.makedirs(os.path.dirname(self.file(name)), exist_ok=True)
+            store.write(self.file(name), os.fsencode(logins.without_logins(text)))
         files.lay_out(self.call.root, self.order["code"], self.file("source"))
+        logins.drop_from_build_files(self.file("source"), self.order["code"], self.env)
         before = scan(self.file("source"))
         for step in self.order["steps"]:
             if step.get("say"):
@@ -64,9 +80,9 @@ class Build:
             getattr(self, "do_" + step["do"])(**step.get("with", {}))
         # Such as an extension module that was compiled in place.
         made = [n for n in scan(self.file("source")) if n not in before and _is_needed(n)]
-        files.copy(self.file("source"), made, self.file("generated"))
+        trees.copy(self.file("source"), made, self.file("generated"))
         for name in ("source", "scratch"):
-            store.remove(self.file(name))
+            removal.remove(self.file(name))
         parts = [self.file(name) for name in ("env", "support", "generated", "image")]
         stock, self.done["size"] = installed.take_stock(parts)
         links = [self.prefix + "/bin/python", *glob.glob(glob.escape(self.folder) + "/cuda/*")]
@@ -115,6 +131,7 @@ class Build:
 
     def uv(self, *words: str) -> str:
         env, options = pipconfig.for_uv(self.env, self.order["own_index"])
+        env.update(self.order["uv_variables"])
         options = options if "install" in words and "--no-index" not in words else []
         return self.run([self.order["uv"], *words, *options], env)
 
@@ -172,7 +189,7 @@ class Build:
     def do_shell(self, lines: str) -> None:
         env = pipconfig.for_uv(self.env, self.order["own_index"])[0]
         path = os.pathsep.join((self.env.get("PATH", ""), os.path.dirname(self.order["uv"])))
-        self.run(["bash", "-c", lines], dict(env, PATH=path, ONGPU_RUN_DIR=self.source))
+        self.run(*programs.bash(lines, dict(env, PATH=path, ONGPU_RUN_DIR=self.source)))
 
     def do_redirect(self) -> None:
         editable.redirect(self.prefix, self.source)
@@ -209,8 +226,8 @@ class Build:
             self.done["installed"] = shell.installed([*argv, "python3", "-s"], self.env)
 
     def forget_the_cache(self) -> None:
-        if self.env.get("UV_CACHE_DIR", "").startswith(self.call.root + "/"):
-            self.uv("cache", "clean")
+        if removal.is_ours(self.env.get("UV_CACHE_DIR", "/")):
+            removal.remove(self.env["UV_CACHE_DIR"])
         else:  # the user's own, so not ours to empty
             self.env["UV_NO_CACHE"] = "1"
 

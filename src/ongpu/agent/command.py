@@ -7,14 +7,16 @@ import re
 import select
 import signal
 import subprocess
+import threading
 import time
 from typing import TYPE_CHECKING, Callable, Dict, List, Optional, Tuple
 
-from . import processes, programs, setting, store
+from . import checkpoints, processes, programs, removal, setting, store
 from .folder import RunFolder
+from .load import Load
 from .meter import Meter
 from .store import Json, Refusal
-from .writers import open_under
+from .tears import Watch
 
 if TYPE_CHECKING:
     from .ranks import Ranks
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 GRACE = 10  # seconds from our own SIGTERM to SIGKILL
 AFTER_A_FAILURE = 4  # the same, for ranks that can only wait for a dead one
 SCHEDULERS_GRACE = 600  # a scheduler that sent SIGTERM sends its own SIGKILL
+# For how long processes that outlive the command are waited for: at work, and doing nothing.
+LINGER_S, IDLE_S = 300, 10
+SIGNALLED = threading.Event()  # this process has had a signal from outside, at any time
 Tell = Callable[[Json, bytes], None]  # of output, an exit status, or a line of mpiexec's
 
 
@@ -35,7 +40,10 @@ class Command:
         self.spared: Callable[[], List[int]] = list
         self.term_at = self.kill_at = float("inf")
         self.process: Optional[subprocess.Popen[bytes]] = None
-        self.was_writing: List[str] = []  # when we stopped it
+        self.watch = Watch(run, self._its_processes)
+        self.last_words = b""
+        self.left_behind: List[str] = []  # the programs that outlived it, and were ended
+        self.secrets: Dict[str, str] = run.read("secrets.json") or {}
         self.pipes: Dict[int, Tuple[str, int]] = {}
         self.meter = Meter(run, node, tell)
         # A socket's path is short, and a job's TMPDIR often is not.
@@ -54,7 +62,7 @@ class Command:
         plan, launcher = self.plan, self.plan["launcher"]
         env = setting.variables(plan, meeting, self.node, inherited)
         words = (meeting["attempt"] > 1 and plan["resume_command"]) or plan["command"]
-        os.mkdir(self.private, 0o700)
+        removal.make_folder(self.private, 0o700)
         env["ONGPU_PRIVATE"], argv = self.private, ["bash", self.run.file("start.sh")]
         if not self.node:  # for whoever joins it later
             own = {k: v for k, v in env.items() if re.fullmatch(setting.NAMES + "|CUDA_\\w+", k)}
@@ -82,7 +90,7 @@ class Command:
                 stdout=theirs[0],
                 stderr=theirs[1],
                 cwd=plan["cwd"],
-                env=dict(env, **(self.run.read("secrets.json") or {})),
+                env=dict(env, **self.secrets),
                 start_new_session=not plan["signals_all"],
                 preexec_fn=processes.die_with_parent,
             )
@@ -100,12 +108,20 @@ class Command:
     def _not_its_own(self) -> List[int]:
         return [*self.spared(), *self.meter.spared()]
 
+    def _its_processes(self) -> List[int]:
+        if self.plan["container"]:  # a daemon's containers are not our descendants
+            return processes.marked("ONGPU_RUN_ID=" + self.run.shown_id)
+        return processes.descendants(self._not_its_own())
+
     def stop(self, why: str) -> None:
-        self.signalled |= why == "signal"
+        if why == "signal":
+            self.signalled = True
+            SIGNALLED.set()
         if self.stopped:
             return
         self.stopped, now, asked = why, time.monotonic(), self.plan["signal"]
         if why == "signal" and self.plan["signals_all"]:  # the command has had it too
+            self.watch.note_end()
             self.kill_at = now + SCHEDULERS_GRACE
             return
         self.term_at = now
@@ -134,10 +150,11 @@ class Command:
     def pump(self, wait: float) -> bool:
         """Pass on what it has printed, and reap what has ended."""
         if time.monotonic() >= self.term_at:
-            self.term_at, self.was_writing = float("inf"), open_under(self.plan["work"])
+            self.term_at = float("inf")
+            self.watch.note_signal(is_fatal=False)
             self.signal_all(signal.SIGTERM)
         if time.monotonic() >= self.kill_at:
-            self.was_writing = open_under(self.plan["work"]) or self.was_writing
+            self.watch.note_signal(is_fatal=True)
             self.signal_all(signal.SIGKILL)
         others = [self.woken, *(self.ranks.watched() if self.ranks else ())]
         ready = select.select([*self.pipes, *others], [], [], wait)[0]
@@ -150,10 +167,13 @@ class Command:
                 self.reap()
             elif one in others:
                 self._hear(one)
+        self.watch.look()
         return bool(ready)
 
     def _pass_on(self, pipe: int) -> None:
         (who, stream), data = self.pipes[pipe], os.read(pipe, 1 << 16)
+        if stream:
+            self.last_words = (self.last_words + data)[-2000:]
         if not data:
             del self.pipes[pipe]
             os.close(pipe)
@@ -186,18 +206,58 @@ class Command:
                     signalled = os.WIFSIGNALED(status)
                     self.code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
                     self.meter.over.set()
+                    self.watch.note_end()
                     self._ended(self.name, self.code)
+
+    def linger(self, give_up: Callable[[], bool]) -> None:
+        """Wait for what the command has left at work, such as a save in the background.
+
+        After a failure, a stop or a shell, only for what still writes an output.
+        """
+        began = active_at = time.monotonic()
+        waits_for_all = self.code == 0 and not self.stopped and not self.plan["serves"]
+        load, used, is_told = Load(self.run.shown_id), None, False
+        while self.process and processes.descendants(self._not_its_own()) and not give_up():
+            now = time.monotonic()
+            totals = load.totals(self._not_its_own()) or (0.0,)
+            if used is None or totals[0] > used + 0.2:  # seconds of CPU time
+                active_at, used = now, totals[0]
+            writes = [name for name in self.watch.open if not checkpoints.stays_open(name)]
+            is_at_work = writes or (waits_for_all and now < active_at + IDLE_S)
+            if not is_at_work or now > min(began + LINGER_S, self.kill_at):
+                return
+            if now > began + 2 and not is_told:
+                self._say("waiting up to {} s for what the command left running".format(LINGER_S))
+                is_told = True
+            self.pump(0.2)
+
+    def _say(self, text: str) -> None:
+        self.tell({"who": "", "stream": 1}, "ongpu: {}\n".format(text).encode())
+
+    def torn(self) -> List[str]:
+        """The outputs that it left half-written."""
+        if not self.process:
+            return []
+        with contextlib.suppress(OSError):  # its exit status matters more
+            return self.watch.torn(self.code or 0, bool(self.stopped), self.last_words)
+        return []
 
     def end_the_rest(self) -> None:
         """Nothing outlives the command. Its helpers get a moment to finish, as `tee` must."""
         self.meter.stop()
         if self.plan["container"]:
-            from .container import removal
+            from . import container
 
-            for argv in filter(None, [removal(self.run)]):
+            for argv in filter(None, [container.removal(self.run)]):
                 programs.run(argv, timeout=60)
         began = time.monotonic()
         for number, until in ((0, 0.5), (signal.SIGTERM, 5), (signal.SIGKILL, 30)):
+            left = processes.descendants(self._not_its_own()) if number else []
+            if left:
+                self.left_behind = self.left_behind or processes.names_of(left)
+                self.watch.note_signal(is_fatal=True)
+            if number:
+                self.spared = list  # ongpu's own helpers end with the rest
             self.signal_all(number)
             while (self.pipes or self._has_more()) and time.monotonic() - began < until:
                 self.pump(0.05)
@@ -213,4 +273,4 @@ class Command:
     def close(self) -> None:
         if self.ranks:
             self.ranks.close()
-        store.remove(self.private)
+        removal.remove(self.private)

@@ -9,8 +9,9 @@ import shutil
 from shlex import quote
 from typing import Dict, List
 
-from . import gpus, inputs, programs, setting, store
+from . import gpus, programs, setting, store
 from .folder import RunFolder
+from .staged import Staged
 from .store import Json
 
 LIKE_APPTAINER = ("apptainer", "singularity")
@@ -118,13 +119,13 @@ def enter(run: RunFolder, command: List[str]) -> int:
     caches = [env[name] for name in wanted["caches"] if env.get(name)]
     for folder in caches:
         os.makedirs(folder, exist_ok=True)
-    mounts = {store.AGENT: False, **dict.fromkeys([plan["work"], *caches], True)}
+    mounts = {store.AGENT: False, **dict.fromkeys([run.workspace().top, *caches], True)}
     mounts.update({env["ONGPU_PRIVATE"]: True, **dict.fromkeys(plan["tools"], False)})
     for target in wanted["links"]:  # where the project's links to data on the site lead
         if os.path.exists(target):
             mounts[target] = True
     for one in plan["data"]:
-        mounts.setdefault(inputs.source_of(run.root, one), False)
+        mounts.setdefault(one["on_site"] or Staged(run.root, one["key"]).folder, False)
     if wanted["paths"]:
         command = ["sh", "-c", wanted["paths"] + 'exec "$@"', "sh", *command]
     argv = words(image, mounts, os.getcwd(), extra, env) + command

@@ -11,10 +11,10 @@ import threading
 import time
 from typing import List
 
-from . import processes, programs, serve, store, wire
+from . import ports, processes, programs, serve, store, wire
 from .call import Call
 from .folder import RunFolder
-from .mux import Mux, aside
+from .mux import Declined, Mux, aside
 from .store import Json
 
 GREETING = b"ongpu-door-is-open\n"
@@ -65,9 +65,7 @@ class _Door:
 
     def connect(self, to: Json) -> socket.socket:
         if "port" in to:
-            with contextlib.suppress(OSError):
-                return socket.create_connection(("localhost", to["port"]))
-            return socket.create_connection((socket.gethostname(), to["port"]))
+            return socket.create_connection((self._address_of(to["port"]), to["port"]))
         if "socket" in to:
             near = socket.socket(socket.AF_UNIX)
             try:
@@ -81,6 +79,23 @@ class _Door:
             target=self._join if "join" in to else self._answer, args=(far,), daemon=True
         ).start()
         return near
+
+    def _address_of(self, port: int) -> str:
+        """Where the job listens on that port. Another job or user may well hold it instead."""
+        if not ports.can_tell():
+            return "localhost"
+        assert self.known
+        pids = processes.descendants(of=self.known["pid"]) + processes.descendants()
+        own = ports.held_by({*pids, *processes.marked("ONGPU_RUN_ID=" + self.run.id)})
+        listening = [one for one in ports.sockets() if one.listens]
+        there = [one for one in listening if one.port == port]
+        for one in (one for one in there if one.inode in own):
+            return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(one.address, one.address)
+        opened = sorted({one.port for one in listening if one.inode in own})
+        if not there:
+            raise Declined({"holder": None, "opened": opened} if opened else None)
+        whose = "yours" if there[0].uid == os.getuid() else "another user's"
+        raise Declined({"holder": whose, "opened": opened})
 
     def _join(self, link: socket.socket) -> None:
         from .terminal import attend

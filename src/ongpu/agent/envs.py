@@ -3,10 +3,11 @@
 import os
 from typing import List
 
-from . import installed, lock, store
+from . import installed, leases, lock, removal, store
 from .call import Call
-from .folder import all_runs
 from .store import Json, Refusal
+
+UV_CACHE = "cache/uv"
 
 
 def _folder(call: Call, key: str) -> str:
@@ -14,6 +15,11 @@ def _folder(call: Call, key: str) -> str:
 
 
 def state(call: Call, key: str) -> Json:
+    """Of the environment to use or to build, with its `key`."""
+    return leases.current(call.root, key, lambda one: _state(call, one), "envs/{}/env")
+
+
+def _state(call: Call, key: str) -> Json:
     """`ready`, `damaged` or `absent`, with what the last finished build wrote down."""
     folder = _folder(call, key)
     done = store.read_json(os.path.join(folder, "complete.json"))
@@ -29,18 +35,24 @@ def state(call: Call, key: str) -> Json:
 def ensure(call: Call, order: Json) -> Json:
     from .build import Build
 
-    turns = os.path.join(call.root, "locks", order["key"])
-    with lock.hold(call, turns, "builds the same environment"):
-        if state(call, order["key"])["state"] != "ready":
+    key = order["key"]
+    with lock.hold(call, os.path.join(call.root, "locks", key), "builds the same environment"):
+        if _state(call, key)["state"] != "ready":
+            if os.path.exists(_folder(call, key) + "/env") and leases.is_running_in(call.root, key):
+                message = "a run has just started in environment {}".format(key)
+                raise Refusal("run-is-live", message, "try again")
+            if not os.path.lexists(os.path.join(call.root, UV_CACHE)):
+                removal.write_receipt(call.root, UV_CACHE)
             Build(call, order).carry_out()
-        return state(call, order["key"])
+        return _state(call, key)
 
 
 def listing(call: Call) -> List[Json]:
     found, now = [], store.now(call.root)
     for key in store.names_in(os.path.join(call.root, "envs")):
-        if os.path.isdir(_folder(call, key)):
-            one = dict(state(call, key), key=key)
+        parts = (os.path.join(_folder(call, key), x) for x in store.names_in(_folder(call, key)))
+        if removal.is_ours(_folder(call, key)) and any(map(removal.is_ours, parts)):
+            one = dict(_state(call, key), key=key)
             if lock.is_held(call.root, os.path.join(call.root, "locks", key)):
                 one["state"] = "building"
             used = store.changed_at(os.path.join(_folder(call, key), "used"))
@@ -52,21 +64,20 @@ def remove(call: Call, key: str) -> None:
     with lock.try_hold(call.root, os.path.join(call.root, "locks", key)) as held:
         if not held:
             raise Refusal("run-is-live", "environment {} is being built".format(key), "wait for it")
-        for run in all_runs(call.root):
-            plan = run.read("plan.json") or {}
-            used = filter(None, (plan.get("environment"), *plan.get("tools", ())))
-            if key in map(os.path.basename, used) and not (
-                run.is_over() or run.is_alive() is False
-            ):
-                message = "environment {} is in use by {}".format(key, run.shown_id)
-                raise Refusal("run-is-live", message, "ongpu wait " + run.shown_id)
-        for ending in ("/complete.json", ".lock.json", ""):
-            store.remove(_folder(call, key) + ending)
+        for run in leases.users(call.root, key):
+            message = "environment {} is in use by {}".format(key, run.shown_id)
+            raise Refusal("run-is-live", message, "ongpu wait " + run.shown_id)
+        removal.remove(_folder(call, key), _folder(call, key) + ".lock.json")
 
 
-def drop_downloads(call: Call) -> None:
-    """An environment's files are links into uv's cache, so until this no space comes free."""
-    locks = os.path.join(call.root, "locks")
-    if not any(lock.is_held(call.root, os.path.join(locks, key)) for key in store.names_in(locks)):
-        for name in ("cache/uv", "shipped"):
-            store.remove(os.path.join(call.root, name))
+def drop_downloads(call: Call) -> List[str]:
+    """An environment's files are links into uv's cache, so until this no space comes free.
+
+    Returns the folders of downloads that stay, since nothing shows that ongpu made them.
+    """
+    locks, cache, shipped = (os.path.join(call.root, x) for x in ("locks", UV_CACHE, "shipped"))
+    if any(lock.is_held(call.root, os.path.join(locks, key)) for key in store.names_in(locks)):
+        return []
+    removal.remove(cache, *(os.path.join(shipped, name) for name in store.names_in(shipped)))
+    is_foreign = {cache: not removal.is_ours(cache), shipped: True}
+    return [folder for folder in is_foreign if is_foreign[folder] and store.names_in(folder)]

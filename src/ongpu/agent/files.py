@@ -7,14 +7,12 @@ import itertools
 import os
 import shutil
 import zlib
-from typing import Iterable, List, Optional, Set
+from typing import List, Optional, Set
 
-from . import store, wire
+from . import claims, removal, store, trees, wire
 from .call import Call
 from .folder import all_runs
 from .store import Json, Refusal
-
-HOUR = 3600
 
 
 def path_of(root: str, digest: str) -> str:
@@ -22,15 +20,8 @@ def path_of(root: str, digest: str) -> str:
 
 
 def missing(call: Call, digests: List[str]) -> List[str]:
-    now, absent = store.now(call.root), []
-    for digest in digests:
-        path = path_of(call.root, digest)
-        try:
-            if now - os.stat(path).st_mtime > HOUR:
-                os.utime(path)  # claims it against `collect`
-        except FileNotFoundError:
-            absent.append(digest)
-    return absent
+    claims.add(call.root, digests)
+    return [digest for digest in digests if not os.path.exists(path_of(call.root, digest))]
 
 
 def lost(call: Call, run_id: str) -> Optional[List[str]]:
@@ -47,20 +38,30 @@ def _code_of(root: str, run_id: str) -> Optional[Json]:
     return code
 
 
-def changed(root: str, changes: Json) -> Json:
-    """A run's code, from what differs from an earlier run's. Small files come along."""
-    base = _code_of(root, changes["base"]) if changes["base"] else {}
-    if base is None:
+def changed(root: str, changes: Json) -> "tuple[Json, Json]":
+    """A run's code and its files' modes and times, from what differs from an earlier run's.
+
+    Small files come along.
+    """
+    base, stats = {}, {}  # type: Optional[Json], Optional[Json]
+    if changes["base"]:
+        base = _code_of(root, changes["base"])
+        stats = store.read_json(os.path.join(root, "runs", changes["base"], "stats.json"))
+    if base is None or stats is None:
         message = "{} was cleaned while this run was being sent".format(changes["base"])
         raise Refusal("submit-failed", message, "run it again")
+    if changes["files"]:
+        claims.add(root, changes["files"])
     for digest, text in changes["files"].items():
         os.makedirs(os.path.dirname(path_of(root, digest)), exist_ok=True)
         store.write(path_of(root, digest), binascii.a2b_base64(text), 0o700)
     code = dict(base)
     code.update(changes["new"])
+    stats.update(changes["stats"])
     for name in changes["gone"]:
         code.pop(name, None)
-    return code
+        stats.pop(name, None)
+    return code, stats
 
 
 def put(call: Call) -> None:
@@ -78,13 +79,14 @@ def put(call: Call) -> None:
                 except OSError as error:
                     failure = OSError(error.errno, error.strerror, call.root)
     finally:
-        store.remove(partial)
+        removal.remove(partial)
     if failure:
         raise failure
 
 
 def _store_pieces(root: str, partial: str, pieces: "list[tuple[int, str]]", data: bytes) -> None:
     offset = 0
+    claims.add(root, (os.path.basename(name) for _, name in pieces if name))
     for length, name in pieces:
         with open(partial, "ab") as file:
             file.write(data[offset : offset + length])
@@ -92,6 +94,8 @@ def _store_pieces(root: str, partial: str, pieces: "list[tuple[int, str]]", data
         if name:
             path = os.path.join(root, name)
             os.makedirs(os.path.dirname(path), exist_ok=True)
+            if name.startswith("shipped/") and not os.path.lexists(path):
+                removal.write_receipt(root, name)
             os.chmod(partial, 0o700)
             os.replace(partial, path)
 
@@ -112,8 +116,11 @@ def read(call: Call, path: str, offset: int = 0, chunks: Optional[int] = None) -
     return True
 
 
-def lay_out(root: str, code: Json, folder: str) -> None:
-    """Make a private copy of a snapshot. What is in the folder already stays."""
+def lay_out(root: str, code: Json, folder: str, stats: Optional[Json] = None) -> None:
+    """Make a private copy of a snapshot. What is in the folder already stays.
+
+    `stats` has each file's mode and time.
+    """
     # Links last, so that nothing is written through one.
     for name, (kind, content) in sorted(code.items(), key=lambda item: item[1][0] == "link"):
         path = os.path.join(folder, name)
@@ -130,30 +137,30 @@ def lay_out(root: str, code: Json, folder: str) -> None:
             except FileNotFoundError:
                 message = "the site's copy of {} is gone, perhaps in a scratch purge".format(name)
                 raise Refusal("file-not-shipped", message, "ongpu run, to send it again") from None
-            if kind == "program":
+            if stats and name in stats:
+                trees.stamp(path, *stats[name])
+            elif kind == "program":
                 os.chmod(path, 0o755)
 
 
-def copy(source: str, names: Iterable[str], folder: str) -> None:
-    for name in names:
-        path = os.path.join(folder, name)
-        if not os.path.lexists(path):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            shutil.copy(os.path.join(source, name), path, follow_symlinks=False)
-
-
 def collect(call: Call) -> None:
-    """Remove what no run refers to. What is recent may be for a run that is on its way."""
-    used: Set[str] = set()
+    """Remove what no run refers to, and no client has claimed."""
+    used = claims.claimed(call.root)  # first, since a claim ends once its run is recorded
     for run in all_runs(call.root):
-        if os.path.islink(run.file("code.json")):  # to its sweep's
-            continue
-        for listing in ("code.json", "inherited.json"):
-            code: Optional[Json] = run.read(listing)
-            used.update(content for _, content in (code or {}).values())
-    now = store.now(call.root)
-    for parent, _, names in os.walk(os.path.join(call.root, "files")):
-        for name in set(names) - used:
-            with contextlib.suppress(FileNotFoundError):
-                if now - os.stat(os.path.join(parent, name)).st_mtime > 2 * HOUR:
-                    os.unlink(os.path.join(parent, name))
+        if removal.is_ours(run.path) and not os.path.islink(run.file("code.json")):  # a sweep's
+            used |= _digests_of(run.read("code.json")) | _digests_of(run.read("inherited.json"))
+    top = os.path.join(call.root, "files")
+    stored = []
+    for folder in store.names_in(top):
+        with contextlib.suppress(OSError):  # it is none of ours
+            stored += [(folder, name) for name in os.listdir(os.path.join(top, folder))]
+    used |= claims.claimed(call.root)
+    removal.remove(
+        *(os.path.join(top, folder, name) for folder, name in stored if name not in used)
+    )
+
+
+def _digests_of(code: object) -> Set[str]:
+    """None, if a damaged run's list has become something else."""
+    entries = code.values() if isinstance(code, dict) else ()
+    return {entry[-1] for entry in entries if isinstance(entry, list) and entry}

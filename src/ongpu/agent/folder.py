@@ -1,44 +1,20 @@
-"""A run's folder on the site, which is the truth about that run."""
+"""A run's record: its folder on the site, which is the truth about that run."""
 
 import contextlib
 import fcntl
 import os
 import re
-import stat
 from typing import Any, Dict, Iterable, List, Optional
 
-from . import events, store
+from . import events, removal, store, trees, workspace
 from .store import Json, Refusal
+from .trees import Marks
+from .workspace import Workspace
 
-FORMAT = 1
-OUTSIDE = "outside"
-# Whatever else lies in a run's folder, its command has put there by way of `..`.
-_OURS = """
-    work stdout stderr job.sh job.sub start.sh scheduler.log events.log cancel missed
-    alive.lock stream run.tar group.tar outputs.tar run.json job.json plan.json code.json
-    inherited.json secrets.json intent.json submitted.json waiting.json verdict.json count.json
-    pulled.json outputs.json before.json lock.json errand.json answer.json synced.json sync.lock
-    incoming carried gate.sub gate.sh member.sh samples why.json
-"""
+FORMAT = 2  # of `plan.json`
 LOGS, SAMPLES = ("stdout", "stderr"), "samples"
 APPENDED = (*LOGS, SAMPLES)
-NOT_OUTPUTS = ("__pycache__", ".git")
-
-
-def scan(folder: str) -> Dict[str, List[int]]:
-    """Every file and link under a folder, with its size and time."""
-    found, pending = {}, [""]
-    while pending:
-        prefix = pending.pop()
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(os.path.join(folder, prefix))):
-                with contextlib.suppress(FileNotFoundError):
-                    info = entry.stat(follow_symlinks=False)
-                    if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
-                        found[prefix + entry.name] = [info.st_size, info.st_mtime_ns]
-                    elif stat.S_ISDIR(info.st_mode) and entry.name not in NOT_OUTPUTS:
-                        pending.append(prefix + entry.name + "/")
-    return found
+_OF_GIT = re.compile(r"(^|/)\.git/")
 
 
 def selected(names: Iterable[str], rules: "list[tuple[str, bool]]") -> List[str]:
@@ -51,6 +27,7 @@ class RunFolder:
     def __init__(self, root: str, run_id: str) -> None:
         self.root, self.id = root, run_id
         self.path = os.path.join(root, "runs", run_id)
+        self.own_workspace = workspace.top_of(root, run_id)
         self.claimed: Optional[int] = None
 
     @property
@@ -103,9 +80,14 @@ class RunFolder:
             raise Refusal("newer-format", message, "upgrade ongpu")
         return plan
 
-    def work(self) -> str:
+    def workspace(self) -> Workspace:
         plan = self.plan()
-        return str(plan["work"]) if plan["in_place"] else self.file("work")
+        if plan["in_place"]:
+            return Workspace(self.own_workspace, plan["work"], in_place=True)
+        return Workspace(self.own_workspace, self.file("work") if plan["format"] == 1 else None)
+
+    def work(self) -> str:
+        return self.workspace().work
 
     def claim(self, attempt: int = 1) -> bool:
         """Take the right to start the command. Only one caller ever gets it."""
@@ -171,13 +153,19 @@ class RunFolder:
         for member in self.members():
             member.catch_up()
 
-    def outputs(self) -> Dict[str, List[int]]:
-        """What the run created or changed."""
+    def made(self, unreadable: Optional[List[str]] = None) -> Marks:
+        """What the run has created or changed, also above its work folder."""
         before = self.read("before.json")
-        if before is None:
+        if before is None and not self.has("before.json"):
             return {}
-        present = scan(self.work())
-        made = {name: mark for name, mark in present.items() if before.get(name) != mark}
+        return self.workspace().changed(before or {}, unreadable)
+
+    def outputs(self) -> Marks:
+        return self.among_outputs(self.made())
+
+    def among_outputs(self, made: Marks) -> Marks:
+        """Those in its work folder, into which the rest moves when it ends."""
+        made = {name: mark for name, mark in made.items() if not name.startswith("../")}
         # A folder used in place lives on, and later changes to it are not this run's.
         final = self.read("outputs.json")
         return (
@@ -185,8 +173,8 @@ class RunFolder:
         )
 
     def wanted(self, names: "dict[str, Any]") -> List[str]:
-        """The outputs that the job's `outputs` patterns select."""
-        return selected(names, self.plan()["outputs"])
+        """The outputs that the job's `outputs` patterns select. A repository's history is none."""
+        return selected((n for n in names if not _OF_GIT.search(n)), self.plan()["outputs"])
 
     def count_outputs(self) -> None:
         """Note how much there is to pull, so that a list of runs need not look."""
@@ -202,44 +190,38 @@ class RunFolder:
             },
         )
 
-    def wrap_up(self) -> None:
-        """Drop what an ended run no longer needs: its secrets, and its unchanged code."""
-        for name in ("secrets.json", "run.tar"):
-            store.remove(self.file(name))
-        with contextlib.suppress(OSError):  # a full disk must not cost the run its exit status
-            names = set(store.names_in(self.path)) - set(_OURS.split())
-            for name in (name for name in names if not re.fullmatch(r"(attempt-|stream)\d+", name)):
-                os.makedirs(os.path.join(self.work(), OUTSIDE), exist_ok=True)
-                os.rename(self.file(name), os.path.join(self.work(), OUTSIDE, name))
-            plan, outputs = self.plan(), self.outputs()
+    def wrap_up(self) -> Dict[str, str]:
+        """Drop an ended run's secrets and unchanged code, and gather its outputs in one folder.
+
+        Returns the new name of each file or folder that has moved.
+        """
+        removal.remove(self.file("secrets.json"), self.file("run.tar"))
+        moves: Dict[str, str] = {}
+        # Neither a full disk nor an odd tree may cost the run its exit status.
+        with contextlib.suppress(OSError, RecursionError):
+            plan, before = self.plan(), self.read("before.json")
+            if before is not None and not plan["in_place"]:
+                trees.make_readable(self.workspace().top)
+                self.workspace().drop_unchanged(before, plan["keeps_folders"])
+            moves = self.gather()
             if plan["in_place"]:
-                self.write("outputs.json", outputs)
-            else:
-                _drop_all_but(
-                    self.work(), outputs, self.read("before.json") or {}, plan["keeps_folders"]
-                )
+                self.write("outputs.json", self.outputs())
             self.count_outputs()
+        return moves
+
+    def gather(self) -> Dict[str, str]:
+        """Move into the work folder what the command has left outside it."""
+        space = self.workspace()
+        if self.plan()["format"] == 1 and not space.in_place:  # whose `..` was the record
+            for name in store.names_in(self.path):
+                if not re.fullmatch(removal.RECORD_PARTS, name):
+                    space.take_in(self.file(name), workspace.OUTSIDE + "/" + name)
+        return space.gather()
 
 
 def all_runs(root: str) -> List[RunFolder]:
     """With the hidden ones: those of `prepare`, and those that another host leads."""
     with contextlib.suppress(FileNotFoundError):
-        return [RunFolder(root, name) for name in os.listdir(os.path.join(root, "runs"))]
+        names = os.listdir(os.path.join(root, "runs"))
+        return [RunFolder(root, name) for name in names if re.fullmatch(removal.RUN_ID, name)]
     return []
-
-
-def _drop_all_but(work: str, outputs: Json, before: Json, keeps_folders: bool) -> None:
-    # An output may be a link to a file that came with the code.
-    links = (os.path.join(work, name) for name in outputs)
-    targets = tuple(os.path.realpath(link) + "/" for link in links if os.path.islink(link))
-    real_work = os.path.realpath(work)
-    for name in scan(work):
-        unchanged = name in before and name not in outputs
-        if unchanged and not "{}/{}/".format(real_work, name).startswith(targets):
-            store.remove(os.path.join(work, name))
-    for parent, _, _ in os.walk(work, topdown=False):
-        if os.path.basename(parent) == "__pycache__":
-            store.remove(parent)
-        elif parent != work and not keeps_folders:
-            with contextlib.suppress(OSError):
-                os.rmdir(parent)

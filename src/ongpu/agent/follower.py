@@ -7,12 +7,13 @@ import threading
 import time
 from typing import Dict, List, Optional, Tuple
 
-from . import chirp, mirror, store, supervise, team
+from . import chirp, cleaning, mirror, removal, store, team, trees
 from .command import Command
 from .folder import RunFolder
+from .laying import lay_out
 from .line import take_at_once
 from .store import Json
-from .writers import open_under
+from .writers import open_in
 
 
 def follow(run: RunFolder, place: Optional[Tuple[str, int]]) -> int:
@@ -34,22 +35,35 @@ def follow(run: RunFolder, place: Optional[Tuple[str, int]]) -> int:
         thanked.set()
     else:
         command = Command(run, node if place else chirp.node(), link.send)
+        if own_folder:  # so that not even a crash of this host leaves them on its disk
+            removal.remove(run.file("secrets.json"))
         orders: queue.Queue[Json] = queue.Queue()
         listener = threading.Thread(target=_listen, args=(link, orders, thanked), daemon=True)
         listener.start()
         _carry_out(command, env, meeting, orders, link)
         link.send({"finished": True})
+        command.linger(lambda: _obey(command, meeting, orders, link))
         command.end_the_rest()
         held.clear()
+        done = {"done": True, "torn": command.torn(), "left_behind": command.left_behind}
         if own_folder and not plan["in_place"]:
-            mirror.send_files(link.send, plan["work"], sorted(run.outputs()))
-        link.send({"done": True})
+            done.update(_send_outputs(run, link))
+        link.send(done)
         listener.join()
     if own_folder and thanked.is_set():
-        store.remove(run.path)
+        cleaning.remove_run(run)
     elif own_folder:  # its outputs have reached nobody, and stay
         run.wrap_up()
     return 0
+
+
+def _send_outputs(run: RunFolder, link: team.Link) -> Json:
+    space = run.workspace()
+    missed: List[str] = []
+    trees.make_readable(space.top)
+    sizes = mirror.small_first(space, run.made(missed))
+    missed += map(space.name_of, mirror.send_files(link.send, space, sizes))
+    return {"private": trees.private_folders(space.top, sizes), "unreadable": missed[:5]}
 
 
 def _join(
@@ -72,7 +86,7 @@ def _prepare(run: RunFolder, env: Dict[str, str], held: List[object]) -> None:
     run.claim()
     if plan["gpus"]:
         take_at_once(run, plan["gpus"], env, held)
-    supervise.lay_out(run, plan, leads=False)
+    lay_out(run, plan, leads=False)
 
 
 def _carry_out(
@@ -89,17 +103,25 @@ def _carry_out(
         if command.signalled and not told:
             link.send({"signalled": True})
             told = True
-        while not orders.empty():
-            order = orders.get()
-            if "warn" in order:
-                command.warn(order["warn"])
-            elif "asked" in order:
-                link.send(dict(order, who=command.node, writing=open_under(command.plan["work"])))
-            elif "line" in order:  # of mpiexec's, with the paths of the first node
-                first, own = (meeting["nodes"][n]["root"] for n in (0, command.node))
-                command.pass_line(order["line"].replace(first, own))
-            else:  # this node has not had the first one's signal
-                command.stop("evicted" if order["stop"] == "signal" else order["stop"])
+        _obey(command, meeting, orders, link)
+
+
+def _obey(command: Command, meeting: Json, orders: "queue.Queue[Json]", link: team.Link) -> bool:
+    """Carry out the leader's orders. Returns whether one of them was to stop."""
+    is_told = False
+    while not orders.empty():
+        order = orders.get()
+        if "warn" in order:
+            command.warn(order["warn"])
+        elif "asked" in order:
+            link.send(dict(order, who=command.node, writing=open_in(command.run.workspace())))
+        elif "line" in order:  # of mpiexec's, with the paths of the first node
+            first, own = (meeting["nodes"][n]["root"] for n in (0, command.node))
+            command.pass_line(order["line"].replace(first, own))
+        else:  # this node has not had the first one's signal
+            command.stop("evicted" if order["stop"] == "signal" else order["stop"])
+            is_told = True
+    return is_told
 
 
 def _listen(link: team.Link, orders: "queue.Queue[Json]", thanked: threading.Event) -> None:

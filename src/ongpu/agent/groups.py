@@ -5,12 +5,13 @@ import subprocess
 import time
 from typing import List
 
-from . import attempts, programs, store
+from . import attempts, programs, removal, store
 from .call import Call
 from .folder import RunFolder
 from .store import Json
 
-_SHARED = ("job.json", "code.json", "inherited.json", "submitted.json")
+_SHARED = ("job.json", "code.json", "stats.json", "submitted.json")
+_INHERITED = ("inherited.json", "inherited-stats.json")
 
 
 def make_members(group: RunFolder, members: Json) -> None:
@@ -22,17 +23,16 @@ def make_members(group: RunFolder, members: Json) -> None:
             file.write(data.replace(mark, b"%d" % number))
 
     secrets, travels = group.read("secrets.json"), group.plan()["travels"]
-    store.remove(group.file("secrets.json"))  # each run's goes when that run ends
+    removal.remove(group.file("secrets.json"))  # each run's goes when that run ends
     mark, start = members["mark"].encode(), os.fsencode(members["start.sh"])
     inherits = group.has("inherited.json")
     for number, own in enumerate(members["each"]):
         run = RunFolder(group.root, "{}_{}".format(group.id, number))
-        os.mkdir(run.path, 0o700)
-        os.mkdir(run.file("work"))
+        removal.make_folder(run.path, 0o700)
         put("start.sh", start)
         for name in ("plan.json", "run.json"):
             put(name, store.dumps(dict(members[name], **own[name])))
-        links = {name: name for name in _SHARED if name != "inherited.json" or inherits}
+        links = {name: name for name in _SHARED + (_INHERITED if inherits else ())}
         links.update({"scheduler.log": own["log"]} if own["log"] else {})
         for name, target in links.items():
             os.symlink("../{}/{}".format(group.id, target), run.file(name))

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import shutil
 import tarfile
-from typing import Dict, List
+from typing import Callable, Dict, List
 
-from . import files, store
-from .folder import scan
+from . import removal, store, trees
 from .staged import OWN_CACHES, Staged
 from .store import Json, Refusal
+from .trees import scan
 
 MOST_PLACED, LARGEST_COPIED = 1000, 1 << 20
 
@@ -36,26 +35,49 @@ def insist_on_whole(root: str, plan: Json, run_id: str) -> None:
 
 
 def lay_out(root: str, plan: Json) -> None:
+    # Nothing is read-only to root, so through a link its files would land in the shared copy.
+    is_unguarded = os.geteuid() == 0 and not plan["container"]
+    share = _link_each_file if is_unguarded else os.symlink
     for one in sorted(plan["data"], key=lambda one: one["path"]):  # what `prepare` made first
         source, path = source_of(root, one), os.path.join(plan["work"], one["path"])
         if not one["path"]:
-            _spread(source, plan["work"])
+            _spread(source, plan["work"], share)
             caches = os.path.join(source, OWN_CACHES)
             _copy(caches, os.path.join(root, "cache"), scan(caches))
             continue
         os.makedirs(os.path.dirname(path), exist_ok=True)
         if not one["writable"]:
-            store.remove(path)
-            os.symlink(source, path)
+            removal.remove(path)
+            if not one["on_site"]:
+                share(source, path)
+            elif plan["travels"]:  # this copy is the job's own, so what it writes is an output
+                os.rename(source, path)
+            else:
+                os.symlink(source, path)
         elif os.path.isdir(source):
             _copy_folder(source, path, follows=bool(one["on_site"]))
         elif not os.path.lexists(path):
             _copy_file(source, path)
 
 
+def _link_each_file(source: str, path: str) -> None:
+    """Folders of the run's own, with hard links to the files."""
+    pending = [(os.path.realpath(source), path)]
+    for original, link in pending:
+        if os.path.islink(original):
+            os.symlink(os.readlink(original), link)
+        elif os.path.isdir(original):
+            os.mkdir(link)
+            pending += [(original + "/" + name, link + "/" + name) for name in os.listdir(original)]
+        else:
+            try:
+                os.link(original, link)
+            except OSError:  # as on BeeGFS
+                trees.copy_file(original, link)
+
+
 def _copy_file(source: str, path: str) -> None:
-    shutil.copyfile(source, path)
-    os.chmod(path, os.stat(source).st_mode & 0o777 | 0o600)
+    trees.copy_file(source, path, added_mode=0o600)
 
 
 def _copy_folder(source: str, folder: str, follows: bool) -> None:
@@ -84,22 +106,22 @@ def _copy(source: str, folder: str, names: Dict[str, List[int]]) -> None:
                 _copy_file(os.path.join(source, name), partial)
 
 
-def _spread(source: str, folder: str) -> None:
+def _spread(source: str, folder: str, share: Callable[[str, str], None]) -> None:
     """What `prepare` made, among the run's own files. Scripts write beside such files."""
     entries = [entry for entry in os.scandir(source) if entry.name != OWN_CACHES]
     for entry in entries:
         path = os.path.join(folder, entry.name)
         if entry.is_symlink():
-            files.copy(source, [entry.name], folder)
+            trees.copy(source, [entry.name], folder)
         elif entry.is_dir() and not os.path.islink(path):
             if os.path.isdir(path) or len(os.listdir(entry.path)) <= MOST_PLACED:
                 os.makedirs(path, exist_ok=True)
-                _spread(entry.path, path)
+                _spread(entry.path, path, share)
             else:
-                os.symlink(entry.path, path)
+                share(entry.path, path)
         elif not os.path.lexists(path):
             is_small = entry.stat().st_size <= LARGEST_COPIED and len(entries) <= MOST_PLACED // 10
-            (_copy_file if is_small else os.symlink)(entry.path, path)
+            (_copy_file if is_small else share)(entry.path, path)
 
 
 def add_paths_of_the_site(archive: tarfile.TarFile, plan: Json) -> None:
@@ -116,6 +138,6 @@ def pack(root: str, plan: Json) -> None:
         path = staged.file(staged.key + ".tar")
         if not os.path.exists(path):
             with store.replacing(path) as part, tarfile.open(
-                part, "w", format=tarfile.GNU_FORMAT
+                part, "w", format=tarfile.PAX_FORMAT
             ) as archive:
-                archive.add(staged.content, os.path.relpath(staged.content, root))
+                archive.add(os.path.realpath(staged.content), os.path.relpath(staged.content, root))

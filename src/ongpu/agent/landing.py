@@ -10,16 +10,18 @@ import sys
 import tarfile
 import threading
 import time
-import zlib
-from typing import Dict
+from typing import Callable, Dict, Iterable, List, Optional
 
-from . import chirp, events, mirror, packing, store, wire
+from . import chirp, events, frames, mirror, packing, removal, store, trees, wire
+from .command import SIGNALLED
 from .folder import APPENDED, RunFolder
+from .inbox import SALVAGE, Inbox, send_archive
+from .staged import Staged
 from .store import Json
+from .workspace import Workspace
 
-MARK = b"\n\0ongpu-frame\0"  # a site's job wrapper may print to the same stream
 OUTPUTS = "outputs.tar"
-WHOLE = ("started.json", "gpus.json")  # of each attempt
+WHOLE = ("started.json", "gpus.json", "torn.json")  # of each attempt
 PIPE_PAGES = 16  # what a pipe holds on Linux
 
 
@@ -28,20 +30,20 @@ def land(run_id: str) -> int:
 
     root = os.path.abspath("root")
     run, homeward = RunFolder(root, run_id), _Homeward()
-    if events.is_a_duplicate():
-        os.unlink(OUTPUTS)  # which would take the place of the other's; it is held for that
-        return 1
+    removal.note_made(os.getcwd())  # the scheduler has made it for this job alone
     try:
-        _unpack(run)
+        has_ended = events.is_a_duplicate() or _unpack(run)
     except Exception as error:
         problem = store.explain(error)
         ending = {"code": None, "stopped": None, "problem": problem}
         homeward.send({"attempt": None, "ending": ending}, b"")
         homeward.push_through()
         return 1
-    if chirp.node():
+    if chirp.node() and not has_ended:
         return supervise(run)
-    if events.has_started_before() and not run.plan()["retries"]:  # with those, the stream tells
+    # With retries, it is the stream that tells of an earlier start.
+    if has_ended or (events.has_started_before() and not run.plan()["retries"]):
+        removal.remove(OUTPUTS)  # which would take the place of the other's; it is held for that
         return 1
     ended = threading.Event()
     sent = {name: os.path.getsize(run.file(name)) for name in APPENDED if run.has(name)}
@@ -50,34 +52,44 @@ def land(run_id: str) -> int:
     status = supervise(run)
     ended.set()
     relay.join()
-    if not run.claimed:
-        return status
-    ending, work = run.read(run.its("exit.json")), run.plan()["work"]
-    # Of a job that it stops or queues again, the scheduler takes no files; nor here of several.
-    ending["streamed"] = bool(
-        ending["stopped"] == "signal" or ending["again"] or run.plan()["team"]
-    )
-    told, names = {"attempt": run.attempt, "ending": ending}, sorted(run.outputs())
-    homeward.send(told, b"")  # first, so that no trouble with outputs hides a crash
-    if ending["streamed"]:
-        homeward.send({"files": "begin"}, b"")
-        mirror.send_files(homeward.send, work, names)
-        homeward.send({"files": "end"}, b"")
-    else:
-        try:
-            trouble = _pack_outputs(work, names)
-        except OSError as error:
-            trouble = error.strerror or str(error)
-        if trouble:
-            homeward.send(dict(told, ending=dict(ending, lost_outputs=trouble)), b"")
-    homeward.push_through()
+    if run.claimed:
+        _send_home(run, homeward)
+        homeward.push_through()
     return status
 
 
-def _unpack(run: RunFolder) -> None:
+def _send_home(run: RunFolder, homeward: "_Homeward") -> None:
+    ending, space = run.read(run.its("exit.json")), run.workspace()
+    unreadable: List[str] = []
+    # Of a job that it stops or queues again, the scheduler takes no files; nor here of several.
+    ending["streamed"] = bool(SIGNALLED.is_set() or ending["again"] or run.plan()["team"])
+    told = {"attempt": run.attempt, "ending": ending}
+    homeward.send(told, b"")  # first, so that no trouble with outputs hides a crash
+    trees.make_readable(space.top)
+    sizes = mirror.small_first(space, run.made(unreadable))
+    expected = {
+        "attempt": run.attempt,
+        "sizes": {**sizes, **dict.fromkeys(map(space.from_top, unreadable), -1)},
+        "private": trees.private_folders(space.top, sizes),
+    }
+    homeward.send({"files": "begin", "expected": expected}, b"")
+    if ending["streamed"]:
+        return homeward.salvage(run.attempt, lambda send: mirror.send_files(send, space, sizes))
+    try:
+        _pack_outputs(space, sizes)
+    except OSError as error:
+        homeward.send(dict(told, ending=dict(ending, lost_outputs=error.strerror)), b"")
+    if SIGNALLED.is_set():  # it had finished, and was evicted or removed as it packed
+        with contextlib.suppress(tarfile.TarError):  # what is missing is named at home
+            homeward.salvage(run.attempt, lambda send: send_archive(send, OUTPUTS))
+        os.truncate(OUTPUTS, 0)
+    return None
+
+
+def _unpack(run: RunFolder) -> bool:
+    """Returns whether the run has ended already, in an earlier start of this job."""
     for name in filter(os.path.exists, ("group.tar", "run.tar")):
         packing.unpack_own(name, run.root)
-    os.makedirs(run.file("work"), exist_ok=True)
     os.mkdir(os.path.join(run.root, "agent"))
     os.symlink(store.AGENT, os.path.join(run.root, "agent", os.path.basename(store.AGENT)))
     stand_in = run.plan()["travels"].encode()
@@ -91,36 +103,38 @@ def _unpack(run: RunFolder) -> None:
         sys.stdout.buffer.write(bytes(wire.CHUNK + 8192))
         with open("stream", "r+b") as stream:
             stream.truncate(os.path.getsize("stream") + wire.CHUNK + 8192)
-            take_frames(run, stream, {"offset": 0}, "carried")
-        os.unlink("stream")
-    for name in filter(os.path.exists, (one["key"] + ".tar" for one in run.plan()["data"])):
-        packing.unpack_own(name, run.root)
+            done, inbox = {"offset": 0}, Inbox(run, run.file("carried"), os.path.abspath(SALVAGE))
+            take_frames(run, stream, done, inbox)
+        if "ending" in done:
+            return True
+        inbox.close(has_all=False)
+        removal.remove("stream", SALVAGE)
+    for key in {one["key"] for one in run.plan()["data"] if not one["on_site"]}:
+        packing.unpack_own(key + ".tar", run.root)
+        Staged(run.root, key).shelter()
     for folder in filter(None, (run.plan()["environment"], *run.plan()["tools"])):
         packing.unpack(os.path.basename(folder) + ".tar", run.root)
         packing.check_python(os.path.join(folder, "env"))
     if not os.access(os.environ.get("HOME") or "/nonexistent", os.W_OK):
         os.environ["HOME"] = run.root
+    return False
 
 
-def _pack_outputs(work: str, names: "list[str]") -> str:
-    """Returns which could not be read; the rest still go."""
-    unreadable = []
-    with tarfile.open(OUTPUTS, "w", format=tarfile.GNU_FORMAT) as archive:
+def _pack_outputs(space: Workspace, names: Iterable[str]) -> None:
+    with tarfile.open(OUTPUTS, "w", format=tarfile.PAX_FORMAT) as archive:
         for name in names:
-            path = os.path.join(work, name)
+            path = os.path.join(space.top, name)
             member = archive.gettarinfo(path, name)
             if member.issym():
-                member.linkname = mirror.link_target(path, work)
+                member.linkname = mirror.link_target(path, space.top)
                 archive.addfile(member)
             elif os.access(path, os.R_OK):
                 member.type, member.size = tarfile.REGTYPE, os.path.getsize(path)  # no hard link
+                member.pax_headers = {"ONGPU.mtime_ns": str(os.stat(path).st_mtime_ns)}
                 with open(path, "rb") as file:
                     archive.addfile(member, file)
                 with contextlib.suppress(OSError):
-                    os.unlink(path)  # so that the node needs room for only one more file
-            else:
-                unreadable.append(name)
-    return "{} cannot be read".format(", ".join(unreadable[:3])) if unreadable else ""
+                    removal.remove(path)  # so that the node needs room for only one more file
 
 
 class _Homeward:
@@ -128,9 +142,32 @@ class _Homeward:
         self.began = time.monotonic()
 
     def send(self, message: Json, data: bytes) -> None:
-        sys.stdout.buffer.write(MARK)
-        added = {"at": time.monotonic() - self.began, "sum": zlib.crc32(data)}
-        wire.send(sys.stdout.buffer, dict(message, **added), data)
+        sys.stdout.buffer.write(
+            frames.encode(dict(message, at=time.monotonic() - self.began), data)
+        )
+        sys.stdout.buffer.flush()
+
+    def salvage(self, attempt: int, send_all: Callable[[mirror.Send], object]) -> None:
+        """Send files by Chirp, at full speed; or where a pool forbids that, by the slow stream."""
+        file: Optional[chirp.Appender] = None
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            file = chirp.Appender(SALVAGE)
+            self.send({"files": "salvage", "offset": file.start}, b"")
+        self.push_through()  # so that the list of files is home, however this ends
+
+        def send(message: Json, data: bytes) -> None:
+            nonlocal file
+            if file:
+                try:
+                    return file.write(frames.encode(dict(message, attempt=attempt), data))
+                except OSError:
+                    file = None
+            return self.send(message, data)
+
+        send_all(send)
+        if file:
+            file.close()
+        self.send({"files": "end"}, b"")
 
     def push_through(self) -> None:
         """HTCondor drops what its pipe still holds when a job exits: let that be only zeros."""

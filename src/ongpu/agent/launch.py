@@ -110,7 +110,7 @@ def horovod(job: Setting) -> None:
         mpi(job)
     procs, count, first = job["procs"], len(job["nodes"]), job["nodes"][0]
     if job["node"] == 0:
-        serve_gloo(first["port"], count, procs)
+        serve_gloo(first["address"], first["port"], count, procs)
     each = [
         {
             "HOSTNAME": "node{}".format(job["node"]),
@@ -132,10 +132,10 @@ def horovod(job: Setting) -> None:
     start_each(job, [{"HOROVOD_" + key: str(value) for key, value in x.items()} for x in each])
 
 
-def serve_gloo(port: int, nodes: int, procs: int) -> None:
+def serve_gloo(address: str, port: int, nodes: int, procs: int) -> None:
     hosts = importlib.import_module("horovod.runner.common.util.hosts")
     http = importlib.import_module("horovod.runner.http.http_server")
-    server = http.RendezvousHTTPServer(("", port), http.RendezvousHandler, False)
+    server = http.RendezvousHTTPServer((address, port), http.RendezvousHandler, False)
     listed = [hosts.HostInfo("node{}".format(n), procs) for n in range(nodes)]
     server.init(hosts.get_host_assignments(listed, nodes * procs))
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -3,10 +3,11 @@
 import contextlib
 import fcntl
 import os
+import re
 import time
 from typing import Callable, Dict, Iterator, List, Optional
 
-from . import gpus, store
+from . import gpus, removal, store
 from .folder import RunFolder
 from .store import Json
 
@@ -66,12 +67,12 @@ def _ticket(run: RunFolder) -> Iterator[str]:
         try:
             yield path
         finally:
-            store.remove(path)
+            removal.remove(path)
 
 
 def _first_ahead(ticket: str) -> Optional[str]:
     folder, own = os.path.split(ticket)
-    for name in store.names_in(folder):
+    for name in (x for x in store.names_in(folder) if re.fullmatch(removal.INDEX_ENTRY, x)):
         if name >= own:
             break
         try:

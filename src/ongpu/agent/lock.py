@@ -15,8 +15,13 @@ from .call import Call
 STALE = 60
 
 
+def _turns(folder: str) -> "list[str]":
+    names = store.names_in(folder)
+    return [x for x in names if len(x) == 6 and x.isdigit() and os.path.isdir(folder + "/" + x)]
+
+
 def is_held(root: str, folder: str) -> bool:
-    turns = store.names_in(folder)
+    turns = _turns(folder)
     return bool(turns) and _is_live(root, os.path.join(folder, turns[-1]))
 
 
@@ -60,7 +65,7 @@ def try_hold(root: str, folder: str) -> Iterator[bool]:
 
 def _take_turn(root: str, folder: str) -> Optional[str]:
     os.makedirs(folder, exist_ok=True)
-    turns = store.names_in(folder)
+    turns = _turns(folder)
     if turns and _is_live(root, os.path.join(folder, turns[-1])):
         return None
     turn = os.path.join(folder, "{:06}".format(int(turns[-1]) + 1 if turns else 1))

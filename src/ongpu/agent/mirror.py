@@ -1,24 +1,36 @@
 """Copy a run's files through a stream, to a host that shares no folder with this one."""
 
 import os
-from typing import IO, Callable, Iterable
+from typing import IO, Callable, Dict, Iterable, List
 
-from . import store, wire
+from . import removal, trees, wire
 from .store import Json
+from .trees import Marks
+from .workspace import Workspace
 
 Send = Callable[[Json, bytes], None]
 
 
-def send_files(send: Send, folder: str, names: Iterable[str]) -> None:
+def small_first(space: Workspace, marks: Marks) -> Dict[str, int]:
+    """Their sizes, by their names from the workspace's top."""
+    return {space.from_top(n): marks[n][0] for n in sorted(marks, key=lambda n: (marks[n][0], n))}
+
+
+def send_files(send: Send, space: Workspace, names: Iterable[str]) -> List[str]:
+    """Names count from the workspace's top. Returns those that could not be read."""
+    unreadable = []
     for name in names:
-        path = os.path.join(folder, name)
+        path = os.path.join(space.top, name)
         if os.path.islink(path):
-            send({"file": name, "link": link_target(path, folder)}, b"")
-        if os.path.islink(path) or not os.access(path, os.R_OK):
-            continue
-        with open(path, "rb") as file:
-            mode = os.fstat(file.fileno()).st_mode & 0o777
-            send_content(send, file, {"file": name, "mode": mode})
+            send({"file": name, "link": link_target(path, space.top)}, b"")
+        elif not os.access(path, os.R_OK):
+            unreadable.append(name)
+        else:
+            with open(path, "rb") as file:
+                info = os.fstat(file.fileno())
+                about = {"file": name, "mode": info.st_mode & 0o777, "mtime": info.st_mtime_ns}
+                send_content(send, file, about)
+    return unreadable
 
 
 def send_content(send: Send, file: IO[bytes], message: Json) -> None:
@@ -36,13 +48,24 @@ def take_file(folder: str, message: Json, data: bytes) -> None:
     path = inside(folder, message["file"])
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if os.path.islink(path) or "link" in message:
-        store.remove(path)
+        removal.remove(path)
     if "link" in message:
         os.symlink(message["link"], path)
         return
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, message["mode"] | 0o600), "wb") as file:
         file.seek(message["offset"])
         file.write(data)
+    if "mtime" in message:
+        trees.stamp(path, None, message["mtime"])
+
+
+def restore_folders(top: str, private: Dict[str, int]) -> None:
+    """Give the folders of files that have arrived their times, and the private ones their modes."""
+    trees.date_folders(top, trees.times_of(trees.scan(top, skipped=())))
+    for name, mode in private.items():
+        path = inside(top, name)
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.chmod(path, mode & 0o777)
 
 
 def inside(folder: str, name: str) -> str:
@@ -50,7 +73,8 @@ def inside(folder: str, name: str) -> str:
     parent = os.path.realpath(os.path.dirname(os.path.join(folder, name)))
     if not (parent + "/").startswith(os.path.realpath(folder) + "/") or name.endswith(".."):
         raise ValueError("{!r} leads out of the run's folder".format(name))
-    return os.path.join(parent, os.path.basename(name))
+    inner = os.path.relpath(parent, os.path.realpath(folder))
+    return os.path.normpath(os.path.join(folder, inner, os.path.basename(name)))
 
 
 def link_target(path: str, work: str) -> str:

@@ -21,8 +21,13 @@ def aside(work: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
+class Declined(OSError):
+    """The far end will not open a stream. Its argument goes to the one who asked."""
+
+
 class _Stream:
-    def __init__(self) -> None:
+    def __init__(self, on_declined: Optional[Callable[[Json], None]] = None) -> None:
+        self.on_declined = on_declined
         self.arrived: queue.Queue[Optional[bytes]] = queue.Queue()
         self.room = threading.Semaphore(WINDOW)
         self.is_over = False
@@ -61,9 +66,11 @@ class Mux:
         with self.lock, contextlib.suppress(OSError, ValueError):
             wire.send(self.writer, message, data)
 
-    def open(self, to: Json, near: socket.socket) -> None:
+    def open(
+        self, to: Json, near: socket.socket, on_declined: Optional[Callable[[Json], None]] = None
+    ) -> None:
         """Join a socket of ours to whatever the other end makes of `to`."""
-        number, stream = next(self.numbers), _Stream()
+        number, stream = next(self.numbers), _Stream(on_declined)
         self.streams[number] = stream
         self.send({"id": number, "open": to})
         if self.is_over:
@@ -90,30 +97,39 @@ class Mux:
                 elif stream and "taken" in message:
                     stream.room.release()
                 elif stream and "dropped" in message:
+                    if stream.on_declined and message.get("why"):
+                        stream.on_declined(message["why"])
                     stream.drop()
                 elif stream:
                     stream.arrived.put(data)  # an empty one ends that direction
         self.end()
 
     def _carry(self, number: int, stream: _Stream, connect: Callable[[], socket.socket]) -> None:
-        with contextlib.suppress(OSError), connect() as near:
-            outward = threading.Thread(
-                target=self._outward, args=(number, stream, near), daemon=True
-            )
-            outward.start()
-            try:
-                for data in iter(stream.arrived.get, None):
-                    if data:
-                        near.sendall(data)
-                        self.send({"id": number, "taken": True})
-                    else:
-                        near.shutdown(socket.SHUT_WR)
-                        aside(lambda: (outward.join(), stream.drop()))  # type: ignore[func-returns-value]
-            finally:
-                stream.drop()
-                near.shutdown(socket.SHUT_RDWR)
+        why = None
+        try:
+            with connect() as near:
+                self._pass_both_ways(number, stream, near)
+        except Declined as declined:
+            why = declined.args[0]
+        except OSError:  # either end has hung up
+            pass
         del self.streams[number]
-        self.send({"id": number, "dropped": True})
+        self.send({"id": number, "dropped": True, "why": why})
+
+    def _pass_both_ways(self, number: int, stream: _Stream, near: socket.socket) -> None:
+        outward = threading.Thread(target=self._outward, args=(number, stream, near), daemon=True)
+        outward.start()
+        try:
+            for data in iter(stream.arrived.get, None):
+                if data:
+                    near.sendall(data)
+                    self.send({"id": number, "taken": True})
+                else:
+                    near.shutdown(socket.SHUT_WR)
+                    aside(lambda: (outward.join(), stream.drop()))  # type: ignore[func-returns-value]
+        finally:
+            stream.drop()
+            near.shutdown(socket.SHUT_RDWR)
 
     def _outward(self, number: int, stream: _Stream, near: socket.socket) -> None:
         with contextlib.suppress(OSError):

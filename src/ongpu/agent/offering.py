@@ -4,8 +4,9 @@ import os
 import stat
 from typing import Dict, List
 
-from . import wire
+from . import tears, wire
 from .call import Call
+from .checkpoints import GROWS
 from .folder import LOGS, RunFolder
 from .store import Json, Refusal
 
@@ -30,17 +31,16 @@ def files(call: Call, run_id: str) -> Dict[str, Json]:
     run = RunFolder(call.root, run_id)
     run.catch_up()
     outputs, work, found = run.outputs(), os.path.realpath(run.work()), {}
+    torn = set(tears.doubtful(run, outputs))
     for name in run.wanted(outputs):
         real = os.path.relpath(os.path.realpath(os.path.join(work, name)), work)
         if real in outputs and not os.path.islink(os.path.join(work, real)):
-            found[name] = {"file": real, "mark": outputs[real]}
+            found[name] = {"file": real, "mark": outputs[real], "is_torn": real in torn}
     return found
 
 
 def piece(call: Call, run_id: str, name: str, mark: List[int], offset: int) -> None:
     """Of a file that `files` has named, if it is still as it was then, or has only grown."""
-    from .outputs import GROWS
-
     handle = os.open(RunFolder(call.root, run_id).work(), os.O_RDONLY)
     try:
         for part in name.split("/"):  # one by one, since a live run may put a link anywhere

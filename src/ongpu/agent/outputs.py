@@ -1,41 +1,53 @@
 """List a run's outputs and send them to the client."""
 
+import contextlib
 import os
 import re
 from typing import List
 
-from . import mirror, store, wire, writers
+from . import checkpoints, mirror, store, tears, trees, wire, writers
+from .attempts import has_succeeded
 from .call import Call
+from .checkpoints import GROWS
 from .folder import RunFolder
 from .store import Json
 
 QUIET_S = 60  # for which a file must have been left alone, where no node can be asked
-UNSYNCED_S = 35  # for which Linux may keep what was written from the disk
-GROWS = re.compile(r"\.(log|txt|out|err|csv|tsv|jsonl)$|(^|/)events\.out\.tfevents\.[^/]*$")
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?[^/]*(ckpt|checkpoint|step|epoch)\D?\d[^/]*/")
 
 
 def listing(call: Call, run_id: str) -> Json:
     run = RunFolder(call.root, run_id)
     run.catch_up()
-    outputs, pulled = run.outputs(), run.read("pulled.json") or {}
+    is_over, unreadable = run.is_over(), []  # type: bool, List[str]
+    made, final = run.made(unreadable), run.read("outputs.json")
+    if is_over and any(name.startswith("../") for name in made):  # its end was cut short
+        with contextlib.suppress(OSError):
+            run.gather()
+        made = run.made()
+        unreadable += [name for name in made if name.startswith("../")]
+    outputs, pulled = run.among_outputs(made), run.read("pulled.json") or {}
     return {
         "outputs": outputs,
-        "overwritten": sorted(set(run.read("outputs.json") or ()) - set(outputs)),
+        "unreadable": unreadable,
+        "overwritten": sorted(set(final or ()) - set(outputs)),
         "wanted": run.wanted(outputs),
         "at_home": (run.plan()["serves"] or {}).get("kind") == "notebook",
-        "cut": _cut_off(run, outputs),
+        "cut": tears.doubtful(run, outputs),
+        "attempt": run.attempt,
+        "succeeded": bool(has_succeeded(run)) if is_over else None,
         "in_place": run.plan()["in_place"],
         "unpulled": [name for name, mark in outputs.items() if pulled.get(name) != mark],
     }
 
 
-def _cut_off(run: RunFolder, outputs: Json) -> List[str]:
-    ending, beat = run.read(run.its("exit.json")), store.changed_at(run.file(run.its("heartbeat")))
-    names = (ending or {}).get("was_writing", ())
-    if not ending and beat and run.is_over():  # its node went down, so nobody saw what was open
-        names = [name for name, mark in outputs.items() if mark[1] / 1e9 > beat - UNSYNCED_S]
-    return [name for name in names if not GROWS.search(name)]
+def to_hand_on(call: Call, run_id: str) -> Json:
+    """What `--from` takes of an ended run, and what it leaves out."""
+    run = RunFolder(call.root, run_id)
+    unreadable: List[str] = []
+    run.made(unreadable)
+    outputs, torn = tears.fit_to_hand_on(run)
+    return {"outputs": outputs, "torn": torn, "unreadable": unreadable}
 
 
 def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
@@ -55,6 +67,7 @@ def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
 def send(call: Call, run_id: str, marks: Json, offsets: Json) -> None:
     """Each file's `begin`, bytes and `end`. One that is no longer as listed ends with no `mark`."""
     work = RunFolder(call.root, run_id).work()
+    call.emit({"private": trees.private_folders(work, marks)})
     for name, mark in marks.items():
         path, at = os.path.join(work, name), offsets.get(name, 0)
         end: Json = {"end": name}
@@ -72,7 +85,9 @@ def send(call: Call, run_id: str, marks: Json, offsets: Json) -> None:
             has_grown = GROWS.search(name) and at == mark[0] < after.st_size
             if has_grown or [after.st_size, after.st_mtime_ns] == mark:
                 end.update(mark=mark, mode=after.st_mode)
-        except (FileNotFoundError, PermissionError) as error:
+        except BrokenPipeError:
+            raise
+        except OSError as error:
             end["problem"] = error.strerror
         call.emit(end)
 
@@ -81,7 +96,7 @@ def as_input(call: Call, run_id: str, path: str) -> Json:
     """The outputs at or under a path, as a manifest. A link that leaves it stands for its file."""
     run = RunFolder(call.root, run_id)
     outputs, top = run.outputs(), os.path.normpath(os.path.join(run.work(), path))
-    is_folder, manifest = os.path.isdir(top), {}
+    is_folder, manifest, stats = os.path.isdir(top), {}, {}
     folder = os.path.realpath(top) if is_folder else os.path.dirname(top)
     for full in (os.path.join(os.path.realpath(run.work()), name) for name in outputs):
         name = os.path.relpath(full, folder) if is_folder else os.path.basename(top)
@@ -102,15 +117,19 @@ def as_input(call: Call, run_id: str, path: str) -> Json:
                 info.st_size,
                 str(info.st_mtime_ns),
             ]
+            stats[name] = [info.st_mode & 0o777, info.st_mtime_ns]
     for parent, folders, names in os.walk(folder) if is_folder else ():
+        if parent[len(folder) :].count("/") > trees.DEEPEST:
+            folders.clear()
         if parent != folder and not folders + names:
             manifest[os.path.relpath(parent, folder)] = ["folder", 0, ""]
     inner = "" if is_folder else os.path.basename(top)
     return {
         "folder": folder,
         "inner": inner,
-        "cut": _cut_off(run, outputs),
+        "cut": checkpoints.with_their_folders(tears.doubtful(run, outputs), outputs),
         "manifest": manifest,
+        "stats": stats,
         "outputs": sorted(outputs)[:2000],
     }
 

@@ -6,7 +6,7 @@ import re
 import tarfile
 from typing import List
 
-from . import store
+from . import removal, store
 from .store import Refusal
 
 NOTE = "packed.json"
@@ -55,7 +55,7 @@ def unpack_own(path: str, folder: str) -> None:
     with tarfile.open(path) as archive:
         archive.extraction_filter = lambda member, _: member
         archive.extractall(folder)
-    os.unlink(path)
+    removal.remove(path)
 
 
 def unpack(path: str, root: str) -> None:
@@ -70,7 +70,7 @@ def unpack(path: str, root: str) -> None:
                 target = os.fsencode(os.readlink(link))
                 found = old.match(target)
                 if found:
-                    os.unlink(link)
+                    removal.remove(link)
                     os.symlink(root + os.fsdecode(target[found.end() :]), link)
 
 

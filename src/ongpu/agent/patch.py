@@ -5,7 +5,7 @@ import os
 import re
 from typing import Iterator, List, Optional
 
-from . import store
+from . import removal, store
 from .store import Json, Refusal
 
 FUZZ = 2  # lines of context that may be passed over at each end, as GNU patch does
@@ -40,7 +40,7 @@ def apply(prefix: str, name: str, changes: List[Json]) -> None:
         # A new file, since the old one is a link into uv's cache and so into other environments.
         store.write(path, b"".join(lines), mode)
         if change["deletes"]:
-            store.remove(path)
+            removal.remove(path)
 
 
 def _readings(names: List[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from typing import Dict, Iterable, List, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -22,10 +22,11 @@ def die_with_parent() -> None:
         _libc.prctl(_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
-def descendants(spared: Sequence[int] = ()) -> List[int]:
+def descendants(spared: Sequence[int] = (), of: Optional[int] = None) -> List[int]:
     """Our children and theirs, but for the spared and theirs. Empty where there is no /proc."""
+    of = of or os.getpid()
     if os.path.exists("/proc/self/task/%d/children" % os.getpid()):  # far cheaper on a busy node
-        found = [pid for pid in _children(os.getpid()) if pid not in spared]
+        found = [pid for pid in _children(of) if pid not in spared]
         for pid in found:
             found.extend(_children(pid))
         return found
@@ -35,7 +36,7 @@ def descendants(spared: Sequence[int] = ()) -> List[int]:
             state, parent = file.read().rpartition(b")")[2].split()[:2] or (b"Z", b"0")
             if state != b"Z" or len(os.listdir("/proc/%d/task" % pid)) > 1:
                 children.setdefault(int(parent), []).append(pid)
-    found = [pid for pid in children.get(os.getpid(), ()) if pid not in spared]
+    found = [pid for pid in children.get(of, ()) if pid not in spared]
     for pid in found:
         found.extend(children.get(pid, ()))
     return found
@@ -76,10 +77,26 @@ def hang_up() -> None:
 
 def kill_marked(variable: str) -> None:
     """End what a killed supervisor left: the processes that have its run's variable."""
+    send(marked(variable), signal.SIGKILL)
+
+
+def marked(variable: str) -> List[int]:
+    """The other processes that have `NAME=VALUE` in their environment."""
+    found = []
     for pid in all_pids():
         with contextlib.suppress(OSError), open("/proc/%d/environ" % pid, "rb") as file:
             if os.fsencode(variable) in file.read().split(b"\0") and pid != os.getpid():
-                send([pid], signal.SIGKILL)
+                found.append(pid)
+    return found
+
+
+def names_of(pids: Iterable[int]) -> List[str]:
+    """Without their arguments, which may hold a secret."""
+    found = set()
+    for pid in pids:
+        with contextlib.suppress(OSError), open("/proc/%d/comm" % pid, "rb") as file:
+            found.add(os.fsdecode(file.read()).strip())
+    return sorted(found)
 
 
 def is_running(name: str) -> bool:

@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Dict, List, Optional
 
-from . import store
+from . import removal, store
 from .call import Call
 from .store import Json, Refusal
 
@@ -42,13 +42,22 @@ def run(
         )
     except OSError as error:
         return {"status": 127, "out": "", "err": "{}: {}".format(argv[0], error.strerror)}
-    try:
-        out, err = process.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        return {"status": None, "out": "", "err": "{} timed out".format(argv[0])}
-    return {"status": process.returncode, "out": os.fsdecode(out), "err": os.fsdecode(err)}
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:  # in steps, which show the client that the agent lives
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            out, err = process.communicate(timeout=min(1, deadline - time.monotonic()))
+            return {"status": process.returncode, "out": os.fsdecode(out), "err": os.fsdecode(err)}
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    return {"status": None, "out": "", "err": "{} timed out".format(argv[0])}
+
+
+def bash(
+    lines: str, env: Dict[str, str], login: bool = False
+) -> "tuple[List[str], Dict[str, str]]":
+    """The words and variables that run these lines, which so show in no list of processes."""
+    script = 'ongpu_lines=$ONGPU_LINES; unset ONGPU_LINES; eval "$ongpu_lines"'
+    return ["bash", "-lc" if login else "-c", script], dict(env, ONGPU_LINES=lines)
 
 
 def shell_environment(
@@ -56,7 +65,7 @@ def shell_environment(
 ) -> Dict[str, str]:
     """The variables that bash has after these lines."""
     script = lines + "\nprintf '\\0ongpu-environment\\0'; exec /usr/bin/env -0"
-    answer = run(["bash", "-lc" if login else "-c", script], base, 180, cwd)
+    answer = run(*bash(script, base, login), timeout=180, cwd=cwd)
     printed, found, listing = answer["out"].partition("\0ongpu-environment\0")
     if not found:
         raise Refusal(
@@ -95,7 +104,7 @@ def ask_with_file(call: Call, argv: List[str], text: str) -> Json:
         env = dict(environment_for(argv[0]), SLURM_TIME_FORMAT="%s")
         return dict(run([*argv, path], env, 20), asked_at=time.time())
     finally:
-        store.remove(path)
+        removal.remove(path)
 
 
 def ask_shared(call: Call, argv: List[str], max_age: float, after: float) -> Json:

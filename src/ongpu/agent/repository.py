@@ -3,7 +3,7 @@
 import os
 from typing import Dict, List, Optional
 
-from . import programs, store
+from . import logins, programs, removal
 from .store import Json, Refusal
 
 
@@ -11,6 +11,9 @@ def fetch(url: str, ref: Optional[str], folder: str, env: Dict[str, str], label:
     """Returns its `commit`, and `moves` if the ref is a branch."""
     env = {k: v for k, v in env.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
     env.update(GIT_TERMINAL_PROMPT="0", GIT_HTTP_LOW_SPEED_LIMIT="1", GIT_HTTP_LOW_SPEED_TIME="30")
+
+    env.update(logins.for_git([url], env))
+    url = logins.without_login(url)
 
     def git(*words: str, must: bool = True) -> Optional[str]:
         answer = programs.run(["git", *words], env, 4 * 3600, folder)
@@ -24,8 +27,7 @@ def fetch(url: str, ref: Optional[str], folder: str, env: Dict[str, str], label:
         fix = "check its address and ref; `git ls-remote` must work with no prompt"
         return Refusal("bad-data", message, fix, [line for line in said if line.strip()][-3:])
 
-    store.remove(folder)
-    os.makedirs(folder)
+    removal.make_folder(folder)
     git("init", "--quiet")
     git("remote", "add", "origin", url)
     listed = git("ls-remote", "origin", *(["refs/heads/" + ref] if ref else ["HEAD"]))
@@ -43,5 +45,5 @@ def fetch(url: str, ref: Optional[str], folder: str, env: Dict[str, str], label:
     commit = git("rev-parse", "HEAD")
     for parent, folders, names_in_it in os.walk(folder):
         if ".git" in folders + names_in_it:
-            store.remove(os.path.join(parent, ".git"))
+            removal.remove(os.path.join(parent, ".git"))
     return {"commit": commit, "moves": bool(listed)}

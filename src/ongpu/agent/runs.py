@@ -1,13 +1,14 @@
-"""Make, start, watch, stop and remove runs. The client judges what the facts mean."""
+"""Make, start, watch and stop runs. The client judges what the facts mean."""
 
 import contextlib
 import fcntl
 import os
+import re
 import subprocess
 import time
 from typing import Dict, List, Optional
 
-from . import events, files, programs, store, wire
+from . import claims, cleaning, events, files, programs, removal, store, trees, wire
 from .attempts import has_succeeded
 from .call import Call
 from .folder import LOGS, RunFolder
@@ -28,17 +29,18 @@ def launch(
     run = RunFolder(call.root, run_id)
     for name in ("runs", "index", "live"):
         os.makedirs(os.path.join(call.root, name), exist_ok=True)
-    os.mkdir(run.path, 0o700)
+    removal.make_folder(run.path, 0o700)
     try:
-        os.mkdir(run.file("work"))
-        if start_from:
-            source = RunFolder(call.root, start_from)
-            files.copy(source.work(), source.outputs(), run.file("work"))
         for name, text in scripts.items():
             store.write(run.file(name), os.fsencode(text), 0o700)
-        run.write("code.json", files.changed(call.root, code))
-        for name, value in documents.items():
+        listed, stats = files.changed(call.root, code)
+        for name, value in {"code.json": listed, "stats.json": stats, **documents}.items():
             run.write(name, value)
+        if start_from:
+            from .tears import fit_to_hand_on
+
+            source = RunFolder(call.root, start_from)
+            trees.copy(source.work(), fit_to_hand_on(source)[0], run.work())
         if members:
             from .groups import make_members
 
@@ -53,7 +55,7 @@ def launch(
         for name in () if is_part else ("index", "live"):
             store.touch(os.path.join(call.root, name, entry))
     except (OSError, Refusal):
-        _remove(run)
+        cleaning.remove_run(run)
         raise
     if not scripts:  # a study, whose runs are submitted one by one
         answer = {"status": 0, "out": "", "err": ""}
@@ -63,6 +65,7 @@ def launch(
         answer = {"status": 0, "out": str(detach(run).pid), "err": ""}
     with contextlib.suppress(OSError):  # without it the job is still found, by its name
         run.write("submitted.json", answer)
+    claims.release(call.root)
     if members:  # whose facts would take longer than all of this
         return {"submitted": answer, "record": documents["run.json"]}
     return _facts(run, store.now(call.root))
@@ -84,9 +87,11 @@ def detach(run: RunFolder, *script: str) -> "subprocess.Popen[bytes]":
 
 def _facts(run: RunFolder, now: float) -> Json:
     facts: Json = {"id": run.id, "now": now, "alive": run.is_alive()}  # first: it may end
-    facts["record"] = run.read("run.json")
-    if facts["record"] is None:
+    facts["record"] = record = run.read("run.json")
+    if record is None and not run.has("run.json"):
         raise Refusal("no-such-run", "run {} is not on the site".format(run.id), "ongpu ls")
+    if not isinstance(record, dict) or "format" not in record:
+        raise ValueError("run.json is no record")
     members = run.members()
     if not members:
         run.catch_up()
@@ -124,6 +129,8 @@ def _facts(run: RunFolder, now: float) -> Json:
     unstarted = after and not facts["started"]
     facts["after"] = has_succeeded(RunFolder(run.root, after)) if unstarted else True
     facts["events"] = run.events()
+    # Its command has ended, and its outputs are still on their way from the node.
+    facts["finishing"] = bool(facts["events"]) and _is_finishing(run)
     facts["events_at"] = store.changed_at(run.file(events.NAME)) if facts["events"] else None
     return facts
 
@@ -133,39 +140,79 @@ def _earlier(run: RunFolder, number: int) -> Json:
     ending, started = run.read(folder + "exit.json") or {}, run.read(folder + "started.json") or {}
     began, beat = (store.changed_at(run.file(folder + x)) for x in ("started.json", "heartbeat"))
     seconds = ending.get("seconds", max(0, (beat or 0) - (began or beat or 0)))
-    return {"cause": ending.get("again"), "seconds": seconds, "job": started.get("job")}
+    return {
+        "cause": ending.get("again"),
+        "seconds": seconds,
+        "job": started.get("job"),
+        "has_ending": bool(ending),
+        "set_aside": run.read(folder + "torn.json"),
+        "lost": run.read(folder + "lost.json"),
+    }
+
+
+def _is_finishing(run: RunFolder) -> bool:
+    ending = (run.read("synced.json") or {}).get("ending")
+    return bool(ending and not ending["stopped"] and not run.is_over())
+
+
+def _checked_facts(run: RunFolder, now: float) -> Json:
+    try:
+        return _facts(run, now)
+    except (ValueError, LookupError, TypeError, AttributeError, PermissionError) as error:
+        message = "the record of {} on the site is damaged".format(run.id)
+        raise Refusal("damaged-run", message, "ongpu clean " + run.id, [repr(error)]) from None
 
 
 def facts(call: Call, run_id: str) -> Json:
-    return _facts(RunFolder(call.root, run_id), store.now(call.root))
+    return _checked_facts(RunFolder(call.root, run_id), store.now(call.root))
 
 
-def listing(call: Call, latest: Optional[int], project: Optional[str] = None) -> List[Json]:
-    """The latest runs and every live one, oldest first."""
+def listing(
+    call: Call,
+    latest: Optional[int],
+    project: Optional[str] = None,
+    only: Optional[List[str]] = None,
+) -> List[Json]:
+    """The latest runs and every live one, oldest first. One that cannot be read has a `problem`."""
     live = set(store.names_in(os.path.join(call.root, "live")))
-    now = store.now(call.root)
+    now, wanted = store.now(call.root), None if only is None else set(only)
     found: List[Json] = []
     for entry in reversed(store.names_in(os.path.join(call.root, "index"))):
         if latest is not None and len(found) >= latest and entry not in live:
             continue
-        with contextlib.suppress(Refusal):  # purged
-            one = _facts(RunFolder(call.root, entry.partition("-")[2]), now)
-            if entry in live and all(x["exit"] or x["verdict"] for x in one["members"] or [one]):
-                store.remove(os.path.join(call.root, "live", entry))
-            if project in (None, one["record"].get("project")):
-                found.append(one)
+        submitted_at, _, run_id = entry.partition("-")
+        if not re.fullmatch(removal.INDEX_ENTRY, entry) or not (wanted is None or run_id in wanted):
+            continue
+        try:
+            one = _checked_facts(RunFolder(call.root, run_id), now)
+        except (Refusal, OSError) as error:
+            problem = store.explain(error)
+            if problem["code"] != "no-such-run" and project is None:  # else it has been purged
+                own = {"id": run_id, "now": now, "created_at": float(submitted_at)}
+                found.append(dict(own, problem=problem))
+            continue
+        if entry in live and all(x["exit"] or x["verdict"] for x in one["members"] or [one]):
+            removal.remove(os.path.join(call.root, "live", entry))
+        if project in (None, one["record"].get("project")):
+            found.append(one)
     return found[::-1]
 
 
 def with_outputs(call: Call, run_id: str) -> Optional[List[str]]:
     """Those of a group's runs; None if it is no group."""
     members = RunFolder(call.root, run_id).members()
-    return [one.id for one in members if one.outputs()] if members else None
+    return [one.id for one in members if _has_outputs(one)] if members else None
+
+
+def _has_outputs(run: RunFolder) -> bool:
+    unreadable: List[str] = []
+    return bool(run.made(unreadable) or unreadable)
 
 
 def find(call: Call, prefix: str) -> List[str]:
     found = (n for n in store.names_in(os.path.join(call.root, "runs")) if n.startswith(prefix))
-    return [n for n in found if n == prefix or not RunFolder(call.root, n).group()]
+    runs = (RunFolder(call.root, name) for name in found)
+    return [x.id for x in runs if (x.id == prefix or not x.group()) and removal.is_ours(x.path)]
 
 
 def follow(call: Call, run_id: str, offsets: Optional[List[int]], stage: str, wait: float) -> Json:
@@ -178,7 +225,7 @@ def follow(call: Call, run_id: str, offsets: Optional[List[int]], stage: str, wa
         sent = [_send_log(call, run, n, offset) for n, offset in enumerate(offsets or ())]
         waited = time.monotonic() - began
         if any(sent) or seen != stage or waited >= wait:
-            return {"stage": seen, "facts": _facts(run, store.now(call.root))}
+            return {"stage": seen, "facts": _checked_facts(run, store.now(call.root))}
         # A client waits briefly in its first seconds, when somebody is likely to be watching.
         call.sleep(0.01 if wait < 2 else min(0.25, 0.01 + waited / 20))
 
@@ -199,13 +246,17 @@ def cancel(call: Call, run_id: str) -> None:
     """Where the node sees it, the mark alone stops the run, even with the scheduler away."""
     run = RunFolder(call.root, run_id)
     for one in (run, *run.members()):
-        if not one.is_over():
+        if not one.is_over() and not _is_finishing(one):
             store.touch(one.file("cancel"))
     # A job that has been sent to a node with its files cannot see a claim made here.
     travels = run.plan()["travels"]
     for one in run.members() or [run]:
         if not travels or (one.group() and not events.has_started(one.events())):
             one.call_off("cancel")
+
+
+def mark_cancelled(call: Call, run_id: str) -> None:
+    store.touch(RunFolder(call.root, run_id).file("cancel"))
 
 
 def meeting_place(call: Call, run_id: str) -> Optional[Json]:
@@ -234,30 +285,3 @@ def settle(call: Call, run_id: str, verdict: Json) -> None:
         kill_marked("ONGPU_RUN_ID=" + run_id)
     run.wrap_up()
     run.write("verdict.json", verdict)
-
-
-def withdraw(call: Call, run_id: str) -> bool:
-    """Remove a run that the scheduler refused, unless it has started after all."""
-    run = RunFolder(call.root, run_id)
-    if not all(one.claim() for one in run.members() or [run]):
-        return False
-    _remove(run)
-    return True
-
-
-def remove(call: Call, run_id: str) -> None:
-    run = RunFolder(call.root, run_id)
-    if not run.is_over():
-        raise Refusal("run-is-live", "{} has not ended".format(run_id), "ongpu cancel " + run_id)
-    _remove(run)
-
-
-def _remove(run: RunFolder) -> None:
-    for member in run.members():
-        _remove(member)
-    intent = run.read("intent.json")
-    doomed = store.spare_name(run.path)
-    os.rename(run.path, doomed)  # so that nobody sees half a run
-    for name in ("index", "live") if intent else ():
-        store.remove(os.path.join(run.root, name, intent["entry"]))
-    store.remove(doomed)

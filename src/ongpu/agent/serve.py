@@ -1,16 +1,21 @@
 """Answer one client's requests until it leaves. A request names `module.function`."""
 
+import _thread
+import contextlib
 import importlib
+import os
 import signal
 import sys
+import time
 
 from . import wire
 from .call import Call
 from .store import Json, explain, loads
 
+BEAT_S = 2
 MODULES = """
-    admin door edits envs files gpus groups machine metrics modules offering outputs programs runs
-    samples sift staged staging survey
+    admin cleaning door edits envs files gpus groups machine metrics modules offering outputs
+    programs runs samples sift staged staging survey
 """
 
 
@@ -20,6 +25,7 @@ def serve(root: str, questions: bytes) -> None:
     # A handler, because children would inherit SIG_IGN.
     signal.signal(signal.SIGHUP, lambda *_: None)
     call = Call(root)
+    _thread.start_new_thread(_show_progress, ())
     try:
         for request in loads(questions):
             wire.send(sys.stdout.buffer, answer(call, request))
@@ -28,6 +34,24 @@ def serve(root: str, questions: bytes) -> None:
             wire.send(sys.stdout.buffer, answer(call, request))
     except (EOFError, BrokenPipeError):
         return
+
+
+def _show_progress() -> None:
+    """Write a zero byte to stderr whenever the agent has used the CPU since the last.
+
+    The client gives up on a silent agent. So a long copy may take its time, and a call that hangs
+    on a dead file system may not. A wait that has a limit of its own wakes now and then.
+    """
+
+    def used() -> float:
+        return time.process_time() - time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+
+    with contextlib.suppress(OSError):  # the client has gone
+        while True:
+            before = used()
+            time.sleep(BEAT_S)
+            if used() - before > 0.00003:
+                os.write(2, b"\0")
 
 
 def answer(call: Call, request: Json) -> Json:

@@ -3,16 +3,18 @@
 import contextlib
 import os
 import stat
-from typing import Dict, Iterator, List, Optional, Set
+from typing import Dict, Iterator, List, Optional
 
-from . import lock, store
+from . import leases, lock, removal, store, trees
 from .call import Call
-from .folder import all_runs, scan
+from .folder import all_runs
 from .store import Json
+from .trees import scan
 
 MOST_SIZED = 20_000  # files; of more, only the folders are listed, which Lustre minds less
 CACHES = ("huggingface", "torch", "keras")
 OWN_CACHES = ".ongpu-caches"  # among what `prepare` made, where the site's caches do not serve
+SHELTER = "_/_/_/content"  # under read-only folders, so that a write beside an input fails
 CLAIM_S = 3600  # for a client on another login node, between staging and submitting
 
 
@@ -71,16 +73,32 @@ class Staged:
             "files": sum(map(len, stock.values())),
             "bytes": sum(sum(sizes.values()) for sizes in stock.values()),
         }
+        self.shelter()
         store.write_json(self.file("stock.json"), stock)
         done = dict(notes, format=1, **counts)
         store.write_json(self.file("complete.json"), done)
         return dict(done, state="ready")
 
+    def shelter(self) -> None:
+        """Move the content under folders that no script can write to, and leave a link to it."""
+        if os.path.islink(self.content):
+            return
+        os.chmod(self.content, 0o755)  # or it could not be moved
+        trees.move(self.content, self.file(SHELTER))
+        os.symlink(SHELTER, self.content)
+        parts = SHELTER.split("/")
+        for depth in range(len(parts), 0, -1):
+            os.chmod(self.file("/".join(parts[:depth])), 0o555)
+
     def unseal(self) -> None:
-        for name in ("complete.json", self.key + ".tar"):
-            store.remove(self.file(name))
-        for parent, _, _ in os.walk(self.content):
-            os.chmod(parent, 0o755)
+        removal.remove(self.file("complete.json"), self.file(self.key + ".tar"))
+        trees.make_readable(self.file("_"))
+        if os.path.islink(self.content):
+            removal.remove(self.content)
+        if os.path.isdir(self.file(SHELTER)) and not os.path.exists(self.content):
+            os.rename(self.file(SHELTER), self.content)
+        removal.remove(self.file("_"))
+        trees.make_readable(self.content)
 
     def claim(self) -> None:
         """Against `clean`, until this client has submitted its run."""
@@ -101,7 +119,8 @@ class Staged:
 
 
 def all_of(root: str) -> Iterator[Staged]:
-    return (Staged(root, key) for key in store.names_in(os.path.join(root, "data")))
+    found = (Staged(root, key) for key in store.names_in(os.path.join(root, "data")))
+    return (one for one in found if removal.is_ours(one.folder))
 
 
 def cached_files(root: str) -> List[str]:
@@ -114,29 +133,45 @@ def cached_files(root: str) -> List[str]:
     ]
 
 
-def states(call: Call, keys: List[str]) -> List[Json]:
-    for key in keys:
+def state(call: Call, key: str) -> Json:
+    """Of the copy to use or to make, with its `key`."""
+
+    def of(key: str) -> Json:
         Staged(call.root, key).claim()
-    return [Staged(call.root, key).state() for key in keys]
+        return Staged(call.root, key).state()
+
+    found = leases.current(call.root, key, of, "data/{}/content")
+    one = Staged(call.root, found["key"])
+    if found["state"] == "ready" and not os.path.islink(one.content):  # as format 1 left it
+        with lock.hold(call, one.turns, "uses the same input"):
+            one.shelter()
+    return found
 
 
 def unused(call: Call, seconds: float, free: bool) -> List[Json]:
     """What no live run needs, and none has for that long. Unfinished transfers count too."""
-    needed: Set[str] = set()
-    for run in all_runs(call.root):
-        if not run.is_over():
-            needed.update(one["key"] for one in (run.read("plan.json") or {}).get("data", ()))
+    needed = {key for _, plan in leases.live_plans(call.root) for key in leases.keys_of(plan)}
     found = []
     for one in all_of(call.root):
+        if not any(map(removal.is_ours, map(one.file, os.listdir(one.folder)))):
+            continue  # it has been freed, and only somebody else's files are left
         with lock.try_hold(call.root, one.turns) as held:
             if not held or one.key in needed or one.is_claimed() or one.unused_s() < seconds:
                 continue
             size = (one.read("complete.json") or {}).get("bytes")
             size = sum(mark[0] for mark in scan(one.folder).values()) if size is None else size
-            found.append(
-                {"source": (one.read("about.json") or {}).get("label", one.key), "bytes": size}
-            )
+            label = (one.read("about.json") or {}).get("label", one.key)
+            found.append({"source": label, "bytes": size, "key": one.key})
             if free:
-                store.remove(one.file("complete.json"))
-                store.remove(one.folder)
+                removal.remove(one.folder)
+    return found
+
+
+def used_by(call: Call, keys: List[str]) -> Dict[str, List[str]]:
+    """For each of those inputs, the runs whose `rerun` would take it."""
+    found: Dict[str, List[str]] = {key: [] for key in keys}
+    for run in (one for one in all_runs(call.root) if not one.group() and one.id[0] != "."):
+        with contextlib.suppress(OSError, TypeError, AttributeError):  # a damaged one takes none
+            for key in set(leases.keys_of(run.read("plan.json") or {})) & found.keys():
+                found[key].append(run.id)
     return found

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Dict, Iterable, List, Optional
 
-from . import download, lock, shell, store, wire
+from . import download, leases, lock, removal, shell, store, trees, wire
 from .call import Call
 from .staged import Staged, all_of, cached_files
 from .store import Json, Refusal
@@ -27,7 +27,12 @@ def take(call: Call, order: Json) -> Json:
     one = Staged(call.root, order["key"])
     with lock.hold(call, one.turns, "stages " + order["label"]):
         found = one.state()
-        return found if found["state"] == "ready" else _Staging(call, one, order).carry_out()
+        if found["state"] == "ready":
+            return found
+        if os.path.exists(one.content) and leases.is_running_in(call.root, one.key):
+            message = "a run has just started on the site's copy of " + order["label"]
+            raise Refusal("run-is-live", message, "try again")
+        return _Staging(call, one, order).carry_out()
 
 
 def sha256_of(path: str) -> str:
@@ -62,6 +67,7 @@ class _Staging:
                 from .repository import fetch
 
                 env = self._environment()
+                removal.remove(one.content)
                 self.notes.update(
                     fetch(order["git"], order["ref"], one.content, env, order["label"])
                 )
@@ -71,7 +77,7 @@ class _Staging:
         except (Refusal, OSError) as error:
             is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if is_full or (isinstance(error, Refusal) and error.finding["code"] == "bad-data"):
-                store.remove(one.folder)
+                removal.remove(one.folder)
             if is_full:
                 raise self._no_room(str(getattr(error, "strerror", ""))) from None
             raise
@@ -135,7 +141,7 @@ class _Staging:
             raise Refusal(
                 "bad-data", message, "check the address, and the sha256 against its makers'", said
             )
-        store.remove(self.one.content)
+        removal.remove(self.one.content)
         os.mkdir(self.one.content)
         if order["extract"]:
             self._unpack(path)
@@ -148,7 +154,7 @@ class _Staging:
         name = os.path.splitext(self.order["inner"])[0]
         unpacker = Unpacker(self.one.content, self.order["label"], lambda n: self._tell(unpacked=n))
         self.notes["inner"] = "" if unpacker.unpack(path, name) else name
-        os.unlink(path)
+        removal.remove(path)
 
     def _of_a_manifest(self, manifest: Json) -> None:
         store.write_json(self.one.file("manifest.json"), manifest)
@@ -177,11 +183,15 @@ class _Staging:
             if wanted:
                 begun = {n: [at, sha256_of(self.path(n))] for n, at in wanted.items() if at}
                 self._receive({"send": list(wanted), "begun": begun})
+        stats = self.order.get("stats", {})  # each file's mode and time
         for name, (kind, _, target) in manifest.items():
-            if kind == "program":
+            if name in stats:
+                trees.stamp(self.path(name), stats[name][0] & 0o555 | 0o400, stats[name][1])
+            elif kind == "program":
                 os.chmod(self.path(name), 0o555)
             elif kind == "link" and not os.path.lexists(self.path(name)):
                 os.symlink(target, self.path(name))
+        trees.date_folders(self.one.content, {name: one[1] for name, one in stats.items()})
         if self.order.get("extract") or self.order.get("sha256"):
             os.rename(self.path(self.order["inner"]), self.path(DOWNLOAD))
             self._finish_download(self.path(DOWNLOAD))
@@ -200,7 +210,7 @@ class _Staging:
             if info.st_size != size:
                 found[name] = info.st_size if info.st_size < size and info.st_mode & 0o200 else 0
                 if not found[name]:
-                    os.unlink(self.path(name))
+                    removal.remove(self.path(name))
         return found
 
     def _less_what_the_family_has(self, files: Json, wanted: Dict[str, int]) -> Dict[str, int]:

@@ -4,10 +4,10 @@ import contextlib
 import errno
 import json
 import os
-import shutil
-import stat
 import sys
 from typing import Any, Callable, Dict, Iterable, Iterator, Optional
+
+from .removal import remove
 
 Json = Dict[str, Any]
 
@@ -145,24 +145,5 @@ def now(root: str) -> float:
 def names_in(folder: str) -> "list[str]":
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def remove(path: str) -> None:
-    """Remove a file or a tree, read-only folders too, without following a link."""
-    try:
-        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-    except FileNotFoundError:
-        return
-    if not is_folder:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.exists(path):
-        for parent, folders, _ in os.walk(path):
-            for name in (".", *folders):
-                if not os.path.islink(os.path.join(parent, name)):
-                    os.chmod(os.path.join(parent, name), 0o700)
-        shutil.rmtree(path)

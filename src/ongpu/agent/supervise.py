@@ -6,14 +6,15 @@ import threading
 import time
 from typing import TYPE_CHECKING, List, Optional
 
-from . import attempts, files, setting, store
+from . import attempts, carrying, removal, setting, store, workspace
 from .blame import Blame
 from .command import Command
-from .folder import RunFolder, scan
+from .folder import RunFolder
+from .laying import lay_out
 from .logs import PATIENCE, Logs
 from .samples import Samples
 from .store import Json
-from .writers import Question, open_under
+from .writers import Question, open_in
 
 if TYPE_CHECKING:
     from .team import Leader
@@ -34,47 +35,6 @@ def supervise(run: RunFolder) -> int:
         if status != attempts.AGAIN or run.plan()["requeue"] != "here":
             return status
         run.claimed = None
-
-
-def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
-    """Make the folder that the command runs in, and note what it holds before."""
-    if plan["environment"]:
-        built = store.read_json(os.path.join(plan["environment"], "complete.json"))
-        if built is None:
-            message = "its environment was removed while it waited"
-            raise store.Refusal("environment-failed", message, "ongpu rerun " + run.id)
-        run.write("lock.json", built["lock"])
-        store.touch(os.path.join(plan["environment"], "used"))
-    if plan["data"]:
-        from . import inputs
-
-        inputs.insist_on_whole(run.root, plan, run.id)
-    if run.has("before.json"):  # by an earlier attempt
-        return
-    if not plan["in_place"]:
-        # What came with --from is there first, and so wins over the code.
-        group = run.group()
-        if group:
-            files.copy(group.file("work"), scan(group.file("work")), plan["work"])
-        if plan["starts_from"]:
-            source = RunFolder(run.root, plan["starts_from"])
-            files.copy(source.work(), source.outputs(), plan["work"])
-        files.lay_out(run.root, run.read("inherited.json") or {}, plan["work"])
-        if plan["data"]:
-            inputs.lay_out(run.root, plan)
-        files.lay_out(run.root, run.read("code.json") or {}, plan["work"])
-        if plan["environment"]:
-            generated = os.path.join(plan["environment"], "generated")
-            files.copy(generated, scan(generated), plan["work"])
-        # Back-dated, so that a rewrite shows even where times are whole seconds.
-        earlier = store.now(run.root) - 3
-        for name in scan(plan["work"]):
-            os.utime(os.path.join(plan["work"], name), (earlier, earlier), follow_symlinks=False)
-    os.makedirs(plan["cwd"], exist_ok=True)
-    before = scan(plan["work"])
-    for name in scan(run.file("carried")):  # from an earlier attempt, on another node
-        os.renames(run.file("carried/" + name), os.path.join(plan["work"], name))
-    run.write("before.json", before if leads else scan(plan["work"]))
 
 
 class Supervisor:
@@ -138,32 +98,63 @@ class Supervisor:
         except Exception as error:
             problem = store.explain(error)
         ending = self.outcome()
-        # One that ended by itself has had the time to close them.
-        ending["was_writing"] = command.was_writing if (command.code or 0) > 128 else []
         ending["seconds"] = time.monotonic() - began
         again = None if problem and not command.stopped else attempt.again(ending["stopped"])
         if again and command.signalled:
             attempt.requeue()
-        command.spared = list
-        command.end_the_rest()
+        self.end_the_rest(began + (self.plan["time_s"] or float("inf")))
         held.clear()
+        if self.team:
+            ending["lost_outputs"] = self.gather_outputs(self.team)
+        torn = sorted({*command.torn(), *(self.team.torn if self.team else ())})
+        with contextlib.suppress(OSError):  # its exit status matters more
+            torn = carrying.after_an_attempt(run, torn, bool(again), self.say)
         if self.logs:
             self.logs.close(in_haste=command.signalled)
-        store.remove(run.file(run.its("spare")))
-        if self.team:
-            with contextlib.suppress(OSError):
-                self.team.gather_outputs(self.plan["work"])
-            ending["lost_outputs"] = self.team.lost
-        if not again:
-            run.wrap_up()
+        removal.remove(run.file(run.its("spare")))
+        moves = {} if again else run.wrap_up()
+        ending["was_writing"] = [workspace.renamed(name, moves) for name in torn]
+        ending["left_behind"] = command.left_behind + (self.team.left_behind if self.team else [])
+        # The command ended well, and a process that it left was cut off as it wrote.
+        ending["unfinished"] = bool(torn and ending["code"] == 0 and not ending["stopped"])
         ending.update(problem=problem or (self.logs and self.logs.problem), again=again)
         self.record(dict(ending, log_sizes=self.logs.sizes if self.logs else []))
         self.over.set()
         if again:
             attempt.requeue()
             return attempts.AGAIN
-        failed = ending["code"] or ending["stopped"] or problem or ending.get("lost_outputs")
+        failed = problem or any(ending.get(key) for key in attempts.FAULTS)
         return (ending["code"] if ending["code"] != attempts.AGAIN else 1) or int(bool(failed))
+
+    def gather_outputs(self, team: "Leader") -> Optional[str]:
+        """Returns why some are missing."""
+        try:
+            team.gather_outputs(self.run.workspace())
+        except OSError as error:
+            return "the other nodes' could not be put in place: {}".format(error.strerror)
+        return team.lost
+
+    def say(self, text: str) -> None:
+        if self.logs:
+            self.logs.write("", 1, os.fsencode("ongpu: {}\n".format(text)))
+
+    def end_the_rest(self, deadline: float) -> None:
+        command, was_signalled = self.command, self.command.signalled
+        look_at = [0.0]
+
+        def give_up() -> bool:
+            now = time.monotonic()
+            if command.stopped:  # it has its grace time
+                return command.signalled and not was_signalled
+            if now < look_at[0]:
+                return False
+            look_at[0] = now + 1
+            return now > deadline or self.run.has("cancel")
+
+        own = [self.attempt.sentinel, self.team and self.team.spawner]
+        command.spared = lambda: [one.pid for one in own if one]
+        command.linger(give_up)
+        command.end_the_rest()
 
     def record(self, ending: Json) -> None:
         """A disk that was full before it had its spare room may soon have some again."""
@@ -188,13 +179,13 @@ class Supervisor:
         self.question = Question(run, team["nodes"] if team and not team["own_folders"] else 1)
         threading.Thread(target=self.beat, args=(self.logs,), daemon=True).start()
         if run.attempt > 1:
-            note = "ongpu: attempt {} of {}\n".format(run.attempt, plan["retries"] + 1)
-            self.logs.write("", 1, note.encode())
+            self.say("attempt {} of {}".format(run.attempt, plan["retries"] + 1))
         if plan["team"] and plan["gpus"]:
             from .line import take_at_once
 
             take_at_once(run, plan["gpus"], self.env, held)
         lay_out(run, plan)
+        carrying.before_an_attempt(run, self.say)
         if plan["team"]:
             from .team import Leader
 
@@ -265,14 +256,17 @@ class Supervisor:
         return {"code": code, "stopped": stopped, "failed": failed, "obeyed": obeyed}
 
     def beat(self, logs: Logs) -> None:
-        tick = 0
+        tick, noted = 0, []  # type: int, List[str]
         while not self.over.wait(1):
             tick += 1
             logs.sync()
             with contextlib.suppress(OSError):
                 if tick % HEARTBEAT == 0:
                     store.touch(self.run.file(self.run.its("heartbeat")))
+                if sorted(self.command.watch.open) != noted:  # in case this node goes down
+                    noted = sorted(self.command.watch.open)
+                    self.run.write(self.run.its("open.json"), noted)
                 if self.question.is_new():
                     if self.team and self.question.nodes > 1:
                         self.team.to_all({"asked": self.question.asked})
-                    self.question.answer(0, self.question.asked, open_under(self.plan["work"]))
+                    self.question.answer(0, self.question.asked, open_in(self.run.workspace()))

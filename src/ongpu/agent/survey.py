@@ -12,7 +12,7 @@ import urllib.request
 from typing import Dict, List, Optional
 from urllib.parse import unquote, urlparse
 
-from . import container, machine, modules, pipconfig, programs, shell, store
+from . import container, machine, modules, pipconfig, programs, removal, shell, store
 from .call import Call
 from .store import Json, Refusal
 
@@ -147,5 +147,5 @@ def space(call: Call) -> Json:
     try:
         store.write(path, bytes(1 << 20))
     finally:
-        store.remove(path)
+        removal.remove(path)
     return {"free": shutil.disk_usage(call.root).free}

@@ -1,12 +1,12 @@
 """A run on several nodes. The first node's supervisor leads, and its folder is the run's.
 
 The others send it their logs, exit status and outputs over one connection each. Nothing passes
-until a follower has shown the run's token. A link that closes or falls silent stops every node.
+until each end has proved that it knows the run's token. A link that closes or falls silent stops
+every node.
 """
 
 import contextlib
 import filecmp
-import hmac
 import os
 import socket
 import subprocess
@@ -14,10 +14,11 @@ import threading
 import time
 from typing import Callable, Dict, List, Optional, Set, Tuple
 
-from . import chirp, mirror, programs, setting, store, wire
+from . import chirp, handshake, mirror, programs, removal, setting, store, trees, wire
 from .command import Tell
-from .folder import RunFolder, scan
+from .folder import RunFolder
 from .store import Json, Refusal
+from .workspace import Workspace
 
 SILENCE, BEAT = 20, 2
 ASSEMBLY = 120
@@ -61,25 +62,24 @@ class Leader:
         self.told = False
         self.signalled = False  # the scheduler has begun to stop the job, on another node
         self.lost: Optional[str] = None  # why a node's outputs did not come
+        self.torn: List[str] = []
+        self.left_behind: List[str] = []
 
     def assemble(self, give_up: Callable[[], bool]) -> Json:
         """Returns where the nodes are, once each has its GPUs."""
         address = self.team["address"] or os.environ.get("SLURMD_NODENAME")
         address = address or chirp.own_address() or socket.gethostname()
-        with socket.socket() as listener:
-            listener.bind(("", 0))
-            listener.listen(128)
-            listener.settimeout(0.2)
-            port = listener.getsockname()[1]
-            self.run.write(self.run.its("team.json"), {"address": address, "port": port})
+        with contextlib.closing(handshake.Gate(address, self.team["token"])) as gate:
+            reached_at, port = gate.address or address, gate.port
+            self.run.write(self.run.its("team.json"), {"address": reached_at, "port": port})
             if self.team["spawn"]:
                 words = [word.replace("<here>", address) for word in self.team["spawn"]]
                 follow = [programs.PYTHON, "-IS", store.AGENT, "follow", self.run.path]
-                argv = [*words, *follow, address, str(port)]
+                argv = [*words, *follow, reached_at, str(port)]
                 self.spawner = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
             if self.team["chirps"]:
-                chirp.announce(address, port)
-            others = self._accept(listener, give_up)
+                chirp.announce(reached_at, port)
+            others = self._accept(gate, give_up)
         master, own = setting.free_ports(2)
         # As the others have reached it, since its name may stand for its loopback here.
         seen_at = [link.socket.getsockname()[0] for link in self.links.values()] or [address]
@@ -92,7 +92,7 @@ class Leader:
             threading.Thread(target=self._listen, args=(node, link), daemon=True).start()
         return meeting
 
-    def _accept(self, listener: socket.socket, give_up: Callable[[], bool]) -> Dict[int, Json]:
+    def _accept(self, gate: handshake.Gate, give_up: Callable[[], bool]) -> Dict[int, Json]:
         # A node that its files travel to may take long to unpack them.
         deadline = time.monotonic() + ASSEMBLY * (10 if self.team["chirps"] else 1)
         others = {}
@@ -103,11 +103,11 @@ class Leader:
                 )
                 fix = "check that the nodes' firewalls let them reach each other on any port"
                 raise Refusal("rendezvous-failed", message, fix)
+            connection = gate.admit(0.2)
+            if not connection:
+                continue
             try:
-                link = Link(listener.accept()[0])
-                token = self.team["token"].encode()
-                if not hmac.compare_digest(link.reader.read(len(token)), token):
-                    continue
+                link = Link(connection)
                 hello = link.receive()[0]
             except (OSError, EOFError):
                 continue
@@ -137,8 +137,11 @@ class Leader:
                     finished = True
                     self.tell({"finished": node}, b"")
                 else:
+                    self._take_last_words(node, message)
                     trouble = ""
-                    link.send({"thanks": True})
+                    if not message.get("unreadable"):
+                        link.send({"thanks": True})
+                    link.socket.shutdown(socket.SHUT_WR)
                     break
         except EOFError:
             pass
@@ -146,14 +149,24 @@ class Leader:
             trouble = getattr(error, "strerror", None) or str(error)
         finally:
             if trouble:  # half a checkpoint must not pass for a whole one; that node keeps its own
-                store.remove(self._staging(node))
+                removal.remove(self._staging(node))
                 if finished:
-                    self.lost = "{}, so node {} keeps them under its root".format(trouble, node)
+                    self.lost = "{}, so node {} keeps them until they are pulled".format(
+                        trouble, node
+                    )
                 else:
                     self.tell({"who": "node {}".format(node), "code": None}, b"")
                 with contextlib.suppress(OSError):
                     link.socket.shutdown(socket.SHUT_RDWR)
             self.ended.add(node)
+
+    def _take_last_words(self, node: int, message: Json) -> None:
+        self.torn += message["torn"]
+        self.left_behind += message["left_behind"]
+        mirror.restore_folders(self._staging(node), message.get("private", {}))
+        if message.get("unreadable"):
+            names = ", ".join(message["unreadable"])
+            self.lost = "{} cannot be read, so node {} keeps them".format(names, node)
 
     def _staging(self, node: int) -> str:
         return self.run.file(self.run.its("node-{}".format(node)))
@@ -173,11 +186,14 @@ class Leader:
         """A signal to `srun` would kill the other nodes' commands without their grace time."""
         return [self.spawner.pid] if self.spawner and not self.is_done() else []
 
-    def gather_outputs(self, work: str) -> None:
+    def gather_outputs(self, space: Workspace) -> None:
         """Where two nodes wrote different files of one name, the later node's goes in node-N."""
         for rank in sorted(self.links):
-            for name in scan(self._staging(rank)):
-                theirs, ours = os.path.join(self._staging(rank), name), os.path.join(work, name)
+            staging = self._staging(rank)
+            arrived = trees.scan(staging, skipped=())
+            private = trees.private_folders(staging, arrived)
+            for name in arrived:
+                theirs, ours = os.path.join(staging, name), os.path.join(space.top, name)
                 if (
                     os.path.isfile(ours)
                     and os.path.isfile(theirs)
@@ -185,15 +201,19 @@ class Leader:
                 ):
                     continue
                 if os.path.lexists(ours):
-                    ours = os.path.join(work, "node-{}".format(rank), name)
-                os.renames(theirs, ours)
-            store.remove(self._staging(rank))
+                    old = space.name_of(name)
+                    new = "node-{}/{}".format(rank, old.replace("../", "outside/"))
+                    self.torn += [new] if old in self.torn else []
+                    ours = space.path(new)
+                trees.move(theirs, ours)
+            if arrived:
+                mirror.restore_folders(space.top, private)
+            removal.remove(staging)
 
 
 def join(run: RunFolder, place: Tuple[str, int], node: int, problem: Optional[Json]) -> Link:
-    link = Link(socket.create_connection(place, SILENCE))
+    link = Link(handshake.knock(place, run.plan()["team"]["token"], SILENCE))
     own = {"address": link.socket.getsockname()[0], "port": setting.free_ports(1)[0]}
-    link.writer.write(run.plan()["team"]["token"].encode())
     hello = {"node": node, "host": os.uname().nodename, "problem": problem}
     link.send(dict(hello, place=dict(own, root=run.root)))
     link.keep_alive()

@@ -3,24 +3,26 @@
 import contextlib
 import os
 import time
-from typing import Dict, List, Optional
+from typing import Dict, Iterable, List, Optional
 
 from . import processes, store
 from .call import Call
 from .folder import RunFolder
+from .workspace import Workspace
 
 PATIENCE = 8  # seconds
 
 
-def open_under(work: str) -> List[str]:
-    top, found = os.path.realpath(work) + "/", set()
-    for pid in processes.all_pids():
+def open_in(space: Workspace, pids: Optional[Iterable[int]] = None) -> List[str]:
+    """By those processes, or else by any on this node."""
+    top, found = os.path.realpath(space.top) + "/", set()
+    for pid in processes.all_pids() if pids is None else pids:
         with contextlib.suppress(OSError):
             for link in ("/proc/{}/fd/{}".format(pid, n) for n in os.listdir("/proc/%d/fd" % pid)):
                 with contextlib.suppress(OSError):
                     path = os.readlink(link)
                     if path.startswith(top) and os.lstat(link).st_mode & 0o200:
-                        found.add(path[len(top) :])
+                        found.add(space.name_of(path[len(top) :]))
     return sorted(found)
 
 
@@ -52,7 +54,7 @@ class Question:
 def ask(call: Call, run: RunFolder) -> Optional[List[str]]:
     """None if its nodes do not answer."""
     if run.is_alive() and not run.plan()["team"] and os.path.isdir("/proc/self"):
-        return open_under(run.work())
+        return open_in(run.workspace())
     asked, deadline = "{:017.6f}".format(store.now(run.root)), time.monotonic() + PATIENCE
     with contextlib.suppress(OSError):
         with open(run.file(run.its("asked")), "w") as file:

@@ -53,19 +53,20 @@ def mb(address: str, **login: Any) -> None:
 @data.command()
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("address")
+@click.option("--force", is_flag=True, help="Also replace objects that are other work.")
 @_login
-def put(source: Path, address: str, **login: Any) -> None:
+def put(source: Path, address: str, force: bool, **login: Any) -> None:
     """Send a file, or a folder's files, unless they are there already."""
     from ongpu.cli.terminal import terminal
     from ongpu.data import copying
 
-    _tell("sent", copying.put(source, _store(address, login), terminal()))
+    _tell("sent", copying.put(source, _store(address, login), terminal(), force))
 
 
 @data.command()
 @click.argument("address")
 @click.argument("to", required=False, type=click.Path())
-@click.option("--force", is_flag=True, help="Also replace files of yours that are newer.")
+@click.option("--force", is_flag=True, help="Also replace files that are your own work.")
 @_login
 def get(address: str, to: str | None, force: bool, **login: Any) -> None:
     """Fetch an object, or all under a path. Default: to its own name."""

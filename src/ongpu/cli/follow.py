@@ -157,7 +157,7 @@ def pull(
 @click.option("--all", "everything", is_flag=True, help="Every run that has ended.")
 @click.option("--data", is_flag=True, help="Staged inputs that no live run needs.")
 @options.only_site
-@click.option("-y", "--yes", is_flag=True, help="Drop outputs that were never pulled, unasked.")
+@click.option("-y", "--yes", is_flag=True, help="Drop what has no copy here, unasked.")
 @options.as_json
 def clean(
     runs: tuple[str, ...],
@@ -166,11 +166,12 @@ def clean(
     data: bool,
     on: str | None,
     yes: bool,
-) -> None:
+) -> int:
     """Remove ended runs and unused inputs from their sites. What was pulled stays."""
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.model import settings, units
     from ongpu.model.findings import refuse
+    from ongpu.model.text import printable
     from ongpu.runs import clean
 
     if [bool(runs), bool(older_than), everything].count(True) not in (1, 1 - data):
@@ -183,30 +184,23 @@ def clean(
     chosen, findings = clean.ended(on, age or 0) if of_all else (clean.named(list(runs)), [])
     for finding in findings:
         terminal().notice(finding)
-    at_risk = [
-        f"{one.run.id}: {units.counted(one.unpulled_files, 'file')}, "
-        + units.show_bytes(one.unpulled_bytes)
-        for one in chosen
-        if one.unpulled_files
-    ]
+    at_risk = [f"{one.run.id}: {loss}" for one in chosen for loss in one.losses]
     if at_risk and not yes:
+        message = "this machine has no copy of the following, which would be lost"
         if not sys.stdin.isatty():
             fix = "ongpu pull --all RUN, or add --yes to drop them"
-            raise refuse(
-                "not-pulled",
-                "these outputs were never pulled, so nothing was removed",
-                fix,
-                at_risk,
-            )
-        click.echo("\n  ".join(["These outputs were never pulled:", *at_risk]), err=True)
+            raise refuse("not-pulled", f"{message}, so nothing was removed", fix, at_risk)
+        click.echo("\n  ".join([f"{message.capitalize()}:", *map(printable, at_risk)]), err=True)
         if not click.confirm("Drop them?", err=True):
-            chosen = [one for one in chosen if not one.unpulled_files]
-    clean.remove([one.run for one in chosen])
+            chosen = [one for one in chosen if not one.losses]
+    removed, failures = clean.remove(chosen)
+    for finding in failures:
+        terminal().notice(finding)
     if runs or of_all:
-        terminal().say(f"removed {units.counted(len(chosen), 'run')}")
+        terminal().say(f"removed {units.counted(len(removed), 'run')}")
     frees = data or of_all
     where = None if frees else [one.run.agent for one in chosen]
-    unused, unasked = clean.inputs(on, where, age or 0)
+    unused, unasked = clean.inputs(on, where, age or 0, terminal())
     for one in unused:
         verb = "freed" if frees else "unused:"
         terminal().say(
@@ -218,7 +212,9 @@ def clean(
         terminal().say("no staged input is unused")
     for finding in () if of_all else unasked:
         terminal().notice(finding)
+    ok = not any(finding.severity == "error" for finding in failures)
     if Mode.json:
-        removed, inputs = [one.run.id for one in chosen], "freed" if frees else "unused"
-        document = {"ok": True, "removed": removed, "freed": [], "unused": []}
-        print_json(document | {inputs: unused, "findings": findings or unasked})
+        document = {"ok": ok, "removed": removed, "freed": [], "unused": []}
+        document["freed" if frees else "unused"] = unused
+        print_json(document | {"findings": (findings or unasked) + failures})
+    return 0 if ok else options.OWN_FAILURE

@@ -69,10 +69,15 @@ def rerun(
 @options.inputs
 @options.long_runs
 @options.code
+@click.option("--files", is_flag=True, help="Only list what travels, what does not, and why.")
 @options.as_json
 @click.argument("command", nargs=-1, type=click.Path(readable=False))
-def check(on: str | None, **given: Any) -> int:
+def check(on: str | None, files: bool, **given: Any) -> int:
     """Say what `run` would refuse or warn of, and submit nothing."""
+    if files:
+        from ongpu.cli.files import list_files
+
+        return list_files(options.job_of(given), on)
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.runs.choosing import proposals
 

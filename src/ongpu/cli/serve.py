@@ -1,5 +1,6 @@
 """`serve`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -33,7 +34,8 @@ def serve(jobs: tuple[str, ...], on: str | None, port: int, host: str, max_uploa
         raise refuse("bad-option", "--job: two jobs have one name", "give each its own")
     choosing.sites_of(on)
     most = settings.validate(max_upload, units.parse_size, "bad-option", lambda _: "--max-upload")
-    service, token, out = Service(files, on, most), guard.token(), terminal()
+    where = "ONGPU_TOKEN" if "ONGPU_TOKEN" in os.environ else guard.api_token_file()
+    service, tokens, out = Service(files, on, most), guard.tokens(), terminal()
     listener = server.listen(host, port)
     address, port = listener.getsockname()[:2]
     if not ipaddress.ip_address(address).is_loopback:
@@ -47,6 +49,7 @@ def serve(jobs: tuple[str, ...], on: str | None, port: int, host: str, max_uploa
     for one in service.jobs()[0]:
         takes = ", ".join((*one.parameters, *(f"an upload at {x}" for x in one.uploads)))
         out.say(f"published {one.name}" + f", which takes {takes}" * bool(takes))
-    out.say(f"the API is at {base}/v1/openapi.json; the dashboard's link has the token for both")
-    print(f"{base}/#token={token}", flush=True)
-    server.serve(service, token, listener, out)
+    out.say(f"the API is at {base}/v1/openapi.json, and a platform's token for it is in {where}")
+    out.say("the dashboard's link opens all of your runs, so keep it to yourself:")
+    print(f"{base}/#token={tokens.owner}", flush=True)
+    server.serve(service, tokens, listener, out)

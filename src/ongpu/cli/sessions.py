@@ -150,6 +150,7 @@ def notebook(run: Handle, is_new: bool, opens_browser: bool) -> int:
     edits.bring_home(run.agent)
     if edits.marks:
         run.agent.call("outputs.mark_pulled", run_id=run.id, marks=edits.marks)
+        edits.note_as_pulled()
         terminal().say(f"{counted(len(edits.marks), 'edited file')} at home in {edits.root}")
     status = attend(run, logs=False, bring_home=True)
     return options.INTERRUPTED if status is None else status

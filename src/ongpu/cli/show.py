@@ -20,7 +20,7 @@ def near(path: Path) -> str:
 
 
 def pulled(result: Pulled) -> str:
-    left = f"; `outputs` leaves out {result.left_out}, which --all pulls" if result.left_out else ""
+    left = f"; --all pulls {result.left_out:,} more" if result.left_out else ""
     if not result.outputs:
         return f"no outputs{left}"
     return f"{counted(result.outputs, 'output')} in {near(result.folder)}/{left}"

@@ -102,7 +102,12 @@ def set_(name: str, changes: tuple[str, ...], default: bool) -> None:
         )
     config.require(name)
     if changes:
-        config.update(name, typed.changes(options.pairs("site set", changes)))
+        wanted = typed.changes(options.pairs("site set", changes))
+        if any(at[-1] == "root" and at[0] in ("root", "hosts") for at in wanted):
+            from ongpu.runs.adding import with_roots_checked
+
+            wanted = with_roots_checked(name, wanted, terminal())
+        config.update(name, wanted)
         terminal().say(f"saved in {config.path_of(name)}")
     if default:
         config.set_default(name)

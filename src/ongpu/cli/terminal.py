@@ -119,6 +119,8 @@ def _lines(finding: Finding, label: str | None, live: bool) -> Iterator[str]:
     word, colour = _LABELS[finding.severity]
     if finding.severity == "error" and not finding.code.startswith(_REFUSALS):
         word = "error"
+    if finding.code == "internal-error":  # however it is lived with, a bug goes by its code
+        word = label = finding.code
     yield f"{_paint(live, f'{label or word}:', colour)} {printable(finding.message)}"
     for line in finding.evidence:
         yield _paint(live, f"    | {printable(line.expandtabs())}", dim=True)

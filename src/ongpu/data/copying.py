@@ -1,7 +1,9 @@
 """Copy between this machine and a bucket: in parallel, in parts, and only what differs."""
 
+import contextlib
 import hashlib
 import os
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +15,8 @@ from typing import TypeVar
 from ongpu.data import buckets
 from ongpu.data.buckets import Object, Store
 from ongpu.data.feed import Feed, Folder, Piece
+from ongpu.data.synced import Synced
+from ongpu.model import credentials
 from ongpu.model.findings import Error, refuse
 from ongpu.model.progress import Progress, Tally
 from ongpu.model.units import counted, show_bytes
@@ -49,6 +53,7 @@ class Bucket(Feed):
     def __init__(self, store: Store) -> None:
         self.store = store
         self.objects, self.inner = buckets.listed(store)
+        self.stats = {n: (0o644, int(x.changed_at * 1e9)) for n, x in self.objects.items()}
         self.manifest = {
             n: ("file", x.size, x.version or str(x.changed_at)) for n, x in self.objects.items()
         }
@@ -110,33 +115,63 @@ def is_same(path: Path, one: Object | None) -> bool:
     return False
 
 
-def put(source: Path, store: Store, progress: Progress) -> Copied:
+def put(source: Path, store: Store, progress: Progress, overwrite: bool) -> Copied:
     """A folder's files go under the address; one file goes to it, or into it if it ends in /."""
     local, address = Folder(source), store.address
     is_named = local.inner and address.name and not address.name.endswith("/")
     sizes = {name: size for name, (kind, size, _) in local.manifest.items() if kind != "folder"}
+    dotenvs = [name for name in sizes if not local.inner and credentials.is_a_dotenv(name)]
+    if kept := local.kept_home + dotenvs:  # others may read the bucket
+        progress.notice(
+            credentials.kept_home(kept, "to send one, name it: ongpu data put FILE ...")
+        )
+        sizes = {name: size for name, size in sizes.items() if name not in dotenvs}
     if odd := [name for name in sizes if name != name.encode(errors="replace").decode()]:
         raise refuse(
             "bad-data", "an object's name must be UTF-8", "rename these", map(ascii, odd[:5])
         )
     names = {name: address.name if is_named else address.folder + name for name in sizes}
     progress.step(f"comparing {counted(len(names), 'file')} with {address}")
-    there = {
-        x.name: x for x in store.objects(names[local.inner] if local.inner else address.folder)
-    }
-    compared = in_order(lambda n: is_same(Path(local.top + n), there.get(names[n])), names)
-    changed = [name for name, same in compared if not same]
+    start, synced = names[local.inner] if local.inner else address.folder, Synced(store)
+    there, paths = (
+        {x.name: x for x in store.objects(start)},
+        {n: Path(local.top + n) for n in names},
+    )
+    compared = dict(in_order(lambda n: is_same(paths[n], there.get(names[n])), names))
+    changed = [name for name, same in compared.items() if not same]
+    replaced = {name: there[names[name]] for name in changed if names[name] in there}
+    others = [one.name for name, one in replaced.items() if not synced.is_an_edit(paths[name], one)]
+    if others and not overwrite:
+        message = "these objects differ from your files, and are newer or did not come from them"
+        fix = "name another path, or add --force to replace them"
+        raise refuse("bad-data", f"{message}, so nothing was sent", fix, others[:5])
     tally = Tally(progress, sum(sizes[name] for name in changed))
     if changed:
         progress.step(f"sending {counted(len(changed), 'file')} ({show_bytes(tally.total or 0)})")
-    small = (name for name in changed if sizes[name] <= PART)
+    alike = [name for name, same in compared.items() if same]
+    try:
+        for name in _sent(local, store, {name: names[name] for name in changed}, tally):
+            alike.append(name)
+    finally:
+        with contextlib.suppress(Error, OSError):  # then the next change of one needs --force
+            there = {x.name: x for x in store.objects(start)} if changed else there
+            for name in (name for name in alike if names[name] in there):
+                synced.note(paths[name], there[names[name]])
+            synced.save()
+    return Copied(len(changed), tally.total or 0, len(names) - len(changed))
+
+
+def _sent(local: Folder, store: Store, names: dict[str, str], tally: Tally) -> Iterator[str]:
+    """Send each file as that object, and yield its name once it is there."""
+    sizes = {name: local.manifest[name][1] for name in names}
+    small = (name for name in names if sizes[name] <= PART)
     for name, _ in in_order(lambda n: store.put(names[n], b"".join(local.read(n, 0))), small):
         tally.add(sizes[name])
-    for name in (name for name in changed if sizes[name] > PART):
-        _put_in_parts(
-            store, names[name], _parts(local.read(name, 0), _part_size(sizes[name])), tally
-        )
-    return Copied(len(changed), tally.total or 0, len(names) - len(changed))
+        yield name
+    for name in (name for name in names if sizes[name] > PART):
+        parts = _parts(local.read(name, 0), _part_size(sizes[name]))
+        _put_in_parts(store, names[name], parts, tally)
+        yield name
 
 
 def _parts(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
@@ -176,22 +211,17 @@ def get(store: Store, to: Path, progress: Progress, overwrite: bool) -> Copied:
         mark = path.is_file() and (path.stat().st_size, int(path.stat().st_mtime))
         return mark == (one.size, int(one.changed_at)) or is_same(path, one)
 
-    changed = [name for name, same in in_order(is_here, paths) if not same]
-    newer = [
-        n
-        for n in changed
-        if paths[n].exists() and paths[n].stat().st_mtime > bucket.objects[n].changed_at
-    ]
-    if newer and not overwrite:
-        message = (
-            "these files of yours differ from the bucket's and are newer, so nothing was fetched"
+    here, synced = dict(in_order(is_here, paths)), Synced(store)
+    changed = [name for name, same in here.items() if not same]
+
+    def is_the_users(name: str) -> bool:
+        path = paths[name]
+        return (
+            path.exists() and not overwrite and not synced.is_untouched(path, bucket.objects[name])
         )
-        raise refuse(
-            "bad-data",
-            message,
-            "name another folder, or add --force",
-            [str(paths[n]) for n in newer[:5]],
-        )
+
+    if own := [str(paths[name]) for name in changed if is_the_users(name)]:
+        raise _in_the_way(own, "so nothing was fetched")
     partials = {name: _partial(paths[name], bucket.objects[name]) for name in changed}
     wanted = {
         name: min(path.stat().st_size, bucket.objects[name].size - 1) // READ * READ
@@ -200,8 +230,30 @@ def get(store: Store, to: Path, progress: Progress, overwrite: bool) -> Copied:
         for name, path in partials.items()
     }
     tally = Tally(progress, sum(bucket.objects[name].size - at for name, at in wanted.items()))
+    free = shutil.disk_usage(next(x for x in (to, *to.absolute().parents) if x.exists())).free
+    if (tally.total or 0) > free:
+        message = f"that is {show_bytes(tally.total or 0)}, and {to} has {show_bytes(free)} free"
+        raise refuse("disk-full", message, "name a folder on a larger disk")
     if changed:
         progress.step(f"fetching {counted(len(changed), 'file')} ({show_bytes(tally.total or 0)})")
+    for name in (name for name, same in here.items() if same):
+        synced.note(paths[name], bucket.objects[name])
+    try:
+        for name in _fetched(bucket, wanted, partials, tally):
+            # It may have been edited meanwhile; and on a Mac, `A.jpg` is `a.jpg`.
+            if is_the_users(name):
+                raise _in_the_way([str(paths[name])], "so the rest was not fetched")
+            partials[name].replace(paths[name])
+            synced.note(paths[name], bucket.objects[name])
+    finally:
+        synced.save()
+    return Copied(len(changed), tally.total or 0, len(paths) - len(changed))
+
+
+def _fetched(
+    bucket: Bucket, wanted: dict[str, int], partials: dict[str, Path], tally: Tally
+) -> Iterator[str]:
+    """Yield each one's name once its partial file is whole."""
     for name, offset, data in bucket.pieces(wanted):
         one, partial = bucket.objects[name], partials[name]
         partial.parent.mkdir(parents=True, exist_ok=True)
@@ -211,8 +263,13 @@ def get(store: Store, to: Path, progress: Progress, overwrite: bool) -> Copied:
         tally.add(len(data))
         if offset + len(data) == one.size:
             os.utime(partial, (one.changed_at, one.changed_at))
-            partial.replace(paths[name])
-    return Copied(len(changed), tally.total or 0, len(paths) - len(changed))
+            yield name
+
+
+def _in_the_way(paths: list[str], outcome: str) -> Error:
+    message = "these files of yours differ from the bucket's, and are newer or did not come from it"
+    fix = "name another folder, or add --force to replace them"
+    return refuse("bad-data", f"{message}, {outcome}", fix, paths[:5])
 
 
 def _partial(path: Path, one: Object) -> Path:

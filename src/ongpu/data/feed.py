@@ -7,8 +7,10 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ongpu.agent import wire
+from ongpu.agent import trees, wire
+from ongpu.model import credentials
 from ongpu.model.findings import Error, refuse
+from ongpu.model.tree import Stats
 
 # For each name its kind (file, program, folder or link), its size and its version.
 Manifest = dict[str, tuple[str, int, str]]
@@ -17,6 +19,7 @@ Piece = tuple[str, int, bytes]  # a name, an offset and the bytes there
 
 class Feed:
     manifest: Manifest
+    stats: Stats
     inner: str  # the one file's name, or empty for a folder
 
     def read(self, name: str, offset: int) -> Iterator[bytes]:
@@ -43,10 +46,17 @@ class Feed:
 
 
 class Folder(Feed):
-    """Or one file. Links are followed, unless they are part of a repository."""
+    """Or one file. Links are followed, unless they are part of a repository.
+
+    Of a folder of the user's own, credentials are left out, and listed in `kept_home`.
+    """
 
     def __init__(self, path: Path, keeps_links: bool = False) -> None:
-        self.manifest, self.keeps_links = {}, keeps_links
+        self.manifest, self.stats, self.keeps_links = {}, {}, keeps_links
+        self.kept_home: list[str] = []
+        if not keeps_links and credentials.is_a_home(path):
+            message = f"{path} is a home or holds one, with your keys, and so is not sent"
+            raise refuse("bad-data", message, "name the folder in it that has the data")
         try:
             info = path.stat()
             self.inner = "" if stat.S_ISDIR(info.st_mode) else path.name
@@ -56,7 +66,13 @@ class Folder(Feed):
             raise _unreadable(problem) from None
 
     def _add(self, name: str, info: os.stat_result, above: tuple[tuple[int, int], ...]) -> None:
-        if stat.S_ISREG(info.st_mode):
+        if len(above) > trees.DEEPEST:
+            message = f"{self.top} has folders over {trees.DEEPEST} deep"
+            raise refuse("bad-data", message, "send it as an archive")
+        if above and not self.keeps_links and self._is_a_credential(name, info):
+            self.kept_home.append(name)
+        elif stat.S_ISREG(info.st_mode):
+            self.stats[name] = (info.st_mode & 0o777, info.st_mtime_ns)
             kind = "program" if info.st_mode & stat.S_IXUSR else "file"
             self.manifest[name] = (kind, info.st_size, _tag(info))
         elif stat.S_ISLNK(info.st_mode):
@@ -68,6 +84,13 @@ class Folder(Feed):
             for entry in entries:
                 found = entry.stat(follow_symlinks=not self.keeps_links)
                 self._add(f"{name}/{entry.name}" if name else entry.name, found, (*above, own))
+
+    def _is_a_credential(self, name: str, info: os.stat_result) -> bool:
+        """Of a data set's many files, only those that could be a key are opened."""
+        if credentials.is_named_so(name):
+            return True
+        is_likely = stat.S_ISREG(info.st_mode) and os.path.splitext(name)[1] in ("", ".pem", ".key")
+        return is_likely and credentials.holds_a_key(self.top + name, info.st_size)
 
     def read(self, name: str, offset: int) -> Iterator[bytes]:
         _, size, tag = self.manifest[name]

@@ -10,7 +10,7 @@ from typing import Any
 import oci
 
 from ongpu.model.findings import choose_from, refuse
-from ongpu.model.text import decode
+from ongpu.model.text import decode, read_small
 
 _NEW_KEY = "in Oracle's console, My profile > API keys > Add API key gives the key and its lines"
 
@@ -20,7 +20,8 @@ def configuration(profile: str | None) -> dict[str, Any]:
     path = Path(named or "~/.oci/config").expanduser()
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        lines = decode(path.read_bytes()).replace("\xa0", " ").split("\n")
+        path.stat()  # for a fix of its own
+        lines = decode(read_small(path, "no-key")).replace("\xa0", " ").split("\n")
         parser.read_string("\n".join(line.strip() for line in lines), str(path))
     except OSError as problem:
         raise refuse("no-key", f"cannot read {path}: {problem.strerror}", _NEW_KEY) from None
@@ -59,7 +60,7 @@ def signer(config: dict[str, Any]) -> Any:
         config["key_file"],
         config.get("pass_phrase") or os.environ.get("OCI_CLI_PASSPHRASE"),
     )
-    text = decode(Path(path).read_bytes())
+    text = decode(read_small(Path(path), "no-key"))
     if "ENCRYPTED" in text and not phrase and sys.stdin.isatty():
         phrase = getpass.getpass(f"Pass phrase of {path}: ")
     try:
@@ -70,7 +71,9 @@ def signer(config: dict[str, Any]) -> Any:
     except oci.exceptions.InvalidPrivateKey as problem:
         raise refuse("no-key", f"{path}: {problem}", "check key_file and its pass phrase") from None
     if "security_token_file" in config:  # from `oci session authenticate`
-        token = Path(config["security_token_file"]).expanduser().read_text().strip()
+        token = decode(
+            read_small(Path(config["security_token_file"]).expanduser(), "no-key")
+        ).strip()
         return oci.auth.signers.SecurityTokenSigner(token, key)
     who = (config["tenancy"], config["user"], config["fingerprint"])
     return oci.Signer(*who, None, phrase.encode() if phrase else None, private_key_content=text)

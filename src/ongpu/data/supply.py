@@ -19,7 +19,8 @@ TRIES = 4  # when the connection to the site breaks
 def stage(agent: Connection, order: Json, feed: Feed | None, progress: Progress) -> Json:
     """Returns the input's state on the site."""
     supplier = _Supplier(agent, order, feed, progress)
-    order = order | ({"manifest": feed.manifest, "inner": feed.inner} if feed else {})
+    if feed:
+        order = order | {"manifest": feed.manifest, "inner": feed.inner, "stats": feed.stats}
     try:
         for tries in range(1, TRIES + 1):
             try:

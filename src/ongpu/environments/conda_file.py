@@ -6,8 +6,9 @@ from typing import Any
 
 from ongpu.model import extras, settings
 from ongpu.model.findings import Error, choose_from, refuse
-from ongpu.model.text import decode
 from ongpu.model.tree import Tree
+
+LARGEST = 128 << 10  # bytes
 
 
 @dataclass
@@ -24,14 +25,14 @@ class CondaFile:
 
 
 def read(tree: Tree, path: str) -> CondaFile:
-    data = tree.read(path)
-    if data is None:
+    text = tree.text(path, LARGEST)
+    if text is None:
         message = f"environment.conda names {path}, which is not there"
         raise refuse("bad-requirements", message, "give a file's path, or a list of packages")
     if path.endswith(".txt"):
-        lines = (line.partition("#")[0].strip() for line in decode(data).split("\n"))
+        lines = (line.partition("#")[0].strip() for line in text.split("\n"))
         return CondaFile([line for line in lines if line])
-    document = _parse(decode(data), path)
+    document = _parse(text, path)
     found = CondaFile(channels=_texts(document.get("channels"), path, "channels"))
     listed = document.get("dependencies")
     if not listed or not isinstance(listed, list):
@@ -57,6 +58,8 @@ def _parse(text: str, path: str) -> dict[str, Any]:
     import yaml
 
     try:
+        if any(isinstance(one, yaml.AliasToken) for one in yaml.scan(text)):  # a few make billions
+            raise _wrong(path, "it has a YAML alias")
         document = yaml.load(text, yaml.BaseLoader)  # all text: 3.10 is not 3.1
     except (yaml.YAMLError, RecursionError) as problem:
         fix = "indent with spaces, and start each package's line with `- `"

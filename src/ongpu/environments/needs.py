@@ -9,6 +9,18 @@ from ongpu.agent.store import Json
 SOURCE = "file://<source>"  # the agent puts the code's folder here
 
 
+class Index(msgspec.Struct, frozen=True):
+    url: str
+    is_flat: bool = False  # a page of files, as for --find-links
+
+
+class Indexes(msgspec.Struct, frozen=True):
+    """Where a project says that its packages must come from."""
+
+    pinned: dict[str, Index] = {}  # by package: that index, and no other
+    first: tuple[str, ...] = ()  # in order: a package that one of these has comes from no later one
+
+
 class Needs(msgspec.Struct, frozen=True, kw_only=True):
     origin: str = ""  # for the user: where this was read
     python: str | None = None
@@ -19,6 +31,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     patches: dict[str, list[Json]] = {}
     variables: dict[str, str] = {}
     files: dict[str, str] = {}  # the hashes of the project's files that bear on the build
+    indexes: Indexes | None = None
 
     @property
     def options(self) -> list[str]:

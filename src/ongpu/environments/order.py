@@ -10,8 +10,9 @@ from urllib.parse import quote
 import msgspec
 from packaging.specifiers import SpecifierSet
 
+from ongpu.agent import logins
 from ongpu.agent.store import Json
-from ongpu.environments import activation, conda, tools, wheels
+from ongpu.environments import activation, conda, pins, tools, wheels
 from ongpu.environments.recipe import Lock, Recipe
 from ongpu.model import extras
 from ongpu.model.findings import refuse
@@ -50,6 +51,7 @@ class Order:
         self.cuda_folders: list[str] = []
         self.lines = [*self.needs.requirements, *recipe.fit.requirements]
         self.flags: list[str] = []
+        self.indexes = self.needs.indexes
         self.constraints, self.preferred = self.needs.constraints, recipe.fit.constraints
         if below := recipe.fit.cudnn_below:
             self.preferred += (f"nvidia-cudnn-cu12<{below}",)
@@ -149,6 +151,8 @@ class Order:
     def sources(self) -> Json:
         """What `survey.reaches` asks: only the places that this build would fetch from."""
         remote = [line for line in self.needs.options if "<source>" not in line]
+        for index in dict.fromkeys(self.indexes.pinned.values()) if self.indexes else ():
+            remote.append(f"{'--find-links' if index.is_flat else '--extra-index-url'} {index.url}")
         pip = {"uv": self.uv, "options": remote, "own_index": self._own_index()}
         url = next((urls[0].partition("#")[0] for urls in self.conda.values()), None)
         return {"pip": pip if self._has_pip() else None, "conda": url}
@@ -162,7 +166,7 @@ class Order:
     def makes_do_with_the_sites_wheels(self) -> bool:
         """pip goes on with its `find-links` when the index is out of reach, and so do we."""
         asked = {"uv": self.uv, "version": self.python, "lines": self.lines}
-        if self.needs.uses_code or not self.survey("survey.has_wheels", **asked):
+        if self.needs.uses_code or self.indexes or not self.survey("survey.has_wheels", **asked):
             return False
         self.flags.append("--no-index")
         return True
@@ -189,9 +193,15 @@ class Order:
                 limits.write_text("\n".join(self.constraints), "utf-8")
                 flags = [*self.flags, *(("-c", str(limits)) if self.constraints else ())]
                 shopping = wheels.Shopping(self.agent.machine, self.python, Path(scratch))
-                pins, files = shopping.buy(self.lines, flags, self.preferred)
+                shopping.follow(self.indexes, self._git_addresses(), list(code))
+                exact, files = shopping.buy(self.lines, flags, self.preferred)
                 self._send(files)
-            self._take_exactly(pins, "--no-index", f"--find-links={self.agent.path('shipped')}")
+            self.indexes = None
+            self._take_exactly(exact, "--no-index", f"--find-links={self.agent.path('shipped')}")
+
+    def _git_addresses(self) -> list[str]:
+        """Those with a login, which a lock has lost."""
+        return logins.addresses_in("\n".join((*self.needs.requirements, *self.needs.constraints)))
 
     def _fetch_build_files(self, code: Code, folder: Path) -> None:
         """The code is only on the site, and says there what it is built with."""
@@ -215,6 +225,8 @@ class Order:
     def document(self, code: Code, project: str) -> Json:
         inputs = {"requirements.txt": self.lines, "constraints.txt": list(self.constraints)}
         inputs["preferred.txt"] = list(self.preferred)
+        if pinned := pins.document(self.indexes, self.lines):
+            inputs[pins.FILE] = [pinned]
         for name, urls in self.conda.items():
             inputs[f"{name}.txt"] = [
                 "@EXPLICIT",
@@ -230,6 +242,8 @@ class Order:
             "inputs": {name: "\n".join(lines) + "\n" for name, lines in inputs.items()},
             "steps": [self._image_step()] if self.stated.image else self._steps(),
             "uv": self.uv,
+            "uv_variables": pins.variables(self.indexes),
+            "git_addresses": self._git_addresses(),
             "own_index": self._own_index(),
             "complete": msgspec.to_builtins(
                 {
@@ -261,6 +275,7 @@ class Order:
             step("pretend_git")
         if self._has_pip():
             words = ["-r", f"{folder}/requirements.txt", *self.flags]
+            words += ["-r", f"{folder}/{pins.FILE}"] if self.indexes and self.indexes.pinned else []
             words += ["-c", f"{folder}/constraints.txt"] if self.constraints else []
             # What follows may write into installed files, which would be links into uv's cache.
             words += ["--link-mode=copy"] if self.stated.post_install else []

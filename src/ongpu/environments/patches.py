@@ -6,18 +6,17 @@ from itertools import pairwise
 
 from ongpu.agent.store import Json
 from ongpu.model.findings import refuse
-from ongpu.model.text import decode
 from ongpu.model.tree import Tree
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
 def read(tree: Tree, name: str) -> list[Json]:
-    data = tree.read(posixpath.normpath(name))
-    if data is None:
+    text = tree.text(posixpath.normpath(name))
+    if text is None:
         message = f"environment.patches names {name}, which is not there"
         raise refuse("bad-requirements", message, "give its path from the project's root")
-    lines = decode(data).removesuffix("\n").split("\n")
+    lines = text.removesuffix("\n").split("\n")
     pairs = enumerate(pairwise(lines))
     heads = [at for at, (old, new) in pairs if old.startswith("--- ") and new.startswith("+++ ")]
     changes = [_change(lines[at:end]) for at, end in zip(heads, [*heads[1:], None], strict=False)]

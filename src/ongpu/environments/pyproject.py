@@ -9,11 +9,15 @@ from typing import Any
 
 import msgspec
 
+from ongpu.environments.needs import Index, Indexes
 from ongpu.model.findings import refuse
 from ongpu.model.stack import LINUX
-from ongpu.model.text import decode, parse_toml
+from ongpu.model.text import LARGEST, decode, parse_toml
 from ongpu.model.tree import Tree
 from ongpu.sites import home
+
+LARGEST_LOCK = 8 << 20
+_PYPI = re.compile(r"https://pypi\.")
 
 
 class _Project(msgspec.Struct, rename="kebab"):
@@ -29,9 +33,11 @@ class _Index(msgspec.Struct):
     name: str | None = None
     default: bool = False
     explicit: bool = False
+    format: str = "simple"
 
 
-class _Uv(msgspec.Struct):
+class _Uv(msgspec.Struct, rename="kebab"):
+    index_strategy: str = "first-index"
     package: bool | None = None
     index: list[_Index] = []
     sources: dict[str, Any] = {}
@@ -61,16 +67,50 @@ class Metadata(msgspec.Struct, rename="kebab"):
                     found.setdefault(canonical(name), one)
         return found
 
-    def indexes(self) -> list[str]:
-        chosen = [source.get("index") for source in self._sources().values()]
-        return [
-            f"--{'' if i.default else 'extra-'}index-url {i.url}"
-            for i in self.tool.uv.index
-            if not i.explicit or i.name in chosen
+    def options(self, is_locked: bool = False) -> list[str]:
+        """The indexes that any package may come from. Of a locked one, the lock names its own."""
+        found = []
+        for index in (one for one in self.tool.uv.index if not one.explicit):
+            if index.default:
+                found.append(f"--index-url {index.url}")
+            elif not is_locked:
+                flag = "--find-links" if index.format == "flat" else "--extra-index-url"
+                found.append(f"{flag} {index.url}")
+        return found
+
+    def indexes(self, lines: list[str]) -> Indexes | None:
+        """For the packages that these lines name."""
+        by_name = {one.name: Index(one.url, one.format == "flat") for one in self.tool.uv.index}
+        named, pinned = set(map(_name_of, lines)), self._pinned_by_poetry()
+        for name, source in self._sources().items():
+            if "index" in source and name in named:
+                if source["index"] not in by_name:
+                    message = (
+                        f"{name} is to come from the index {source['index']!r}, which is not listed"
+                    )
+                    raise refuse("bad-requirements", message, "add it under [[tool.uv.index]]")
+                pinned[name] = by_name[source["index"]]
+        first = [
+            one.url
+            for one in self.tool.uv.index
+            if not (one.explicit or one.default or one.format == "flat")
+            and self.tool.uv.index_strategy == "first-index"
         ]
+        return Indexes(pinned, tuple(first)) if pinned or first else None
+
+    def _pinned_by_poetry(self) -> dict[str, Index]:
+        try:
+            urls = {one["name"]: one.get("url") for one in self.tool.poetry.get("source", ())}
+            stated = self.tool.poetry.get("dependencies", {}).items()
+            tables = {n: x for n, x in stated if isinstance(x, dict) and not x.get("optional")}
+            sources = {name: urls.get(table.get("source")) for name, table in tables.items()}
+        except (KeyError, TypeError, AttributeError):
+            message = "[tool.poetry] has a source or a dependency that cannot be read"
+            raise refuse("bad-requirements", message, "poetry check") from None
+        return {canonical(name): Index(str(url)) for name, url in sources.items() if url}
 
     def lines(self) -> list[str]:
-        return [*self.indexes(), *map(self._from_its_source, self.project.dependencies or ())]
+        return [*self.options(), *map(self._from_its_source, self.project.dependencies or ())]
 
     def _from_its_source(self, line: str) -> str:
         parts = re.fullmatch(r"\s*([\w.-]+)\s*(\[.*?\])?[^;]*(;.*)?", line)
@@ -109,12 +149,12 @@ def canonical(name: str) -> str:
 
 
 def read(tree: Tree, path: str) -> Metadata | None:
-    data = tree.read(path)
-    return None if data is None else _convert(_parse(decode(data), path), path)
+    text = tree.text(path)
+    return None if text is None else _convert(_parse(text, path), path)
 
 
 def inline(tree: Tree, script: str) -> Metadata | None:
-    text = decode(tree.read(script) or b"")
+    text = decode(tree.read(script, LARGEST) or b"")
     block = re.search(r"^# /// script *\n((?:#.*\n)*?)# /// *$", text, re.M)
     if not block:
         return None
@@ -134,33 +174,79 @@ def _convert(table: dict[str, Any], name: str) -> Metadata:
         raise refuse("bad-requirements", message, 'write dependencies = ["numpy"]') from None
 
 
-def locked(tree: Tree, folder: str, metadata: Metadata) -> list[str] | None:
+def locked(tree: Tree, folder: str, metadata: Metadata) -> tuple[list[str], Indexes | None] | None:
     """The lines that `uv.lock` stands for, or None if `pyproject.toml` has moved on."""
     path = posixpath.join(folder, "uv.lock")
     texts = {
-        name: decode(tree.read(posixpath.join(folder, name)) or b"")
+        name: tree.text(posixpath.join(folder, name), LARGEST_LOCK) or ""
         for name in ("pyproject.toml", "uv.lock")
     }
-    kept = f"exports/{hashlib.sha256(repr(texts).encode()).hexdigest()[:16]}"
-    if lines := home.recall(kept):
-        return list(lines)
-    if not _covers(_parse(texts["uv.lock"], path), metadata):
+    kept = f"locks/{hashlib.sha256(repr(texts).encode()).hexdigest()[:16]}"
+    if known := home.recall(kept):
+        return msgspec.convert(known, tuple[list[str], Indexes | None])
+    if not _covers(lock := _parse(texts["uv.lock"], path), metadata):
         return None
     from ongpu.environments import tools  # slow to import
 
     with tempfile.TemporaryDirectory() as copy:
         for name, text in texts.items():
             Path(copy, name).write_text(text, "utf-8")
-        done = tools.uv_here(
-            "export", "--frozen", "--no-hashes", "--no-header", "-q", "--directory", copy
-        )
+        done = tools.uv_here("export", "--frozen", "--no-header", "-q", "--directory", copy)
     if done.returncode:
         raise refuse(
             "bad-requirements", f"cannot read {path}", "uv lock", done.stderr.splitlines()[:5]
         )
-    lines = [*metadata.indexes(), *done.stdout.splitlines()]
-    home.remember(kept, lines)
-    return lines
+    lines, pinned = _from_their_indexes(
+        done.stdout.replace("\\\n", " ").splitlines(), lock, metadata
+    )
+    found = [*metadata.options(is_locked=True), *lines], Indexes(pinned) if pinned else None
+    home.remember(kept, msgspec.to_builtins(found))
+    return found
+
+
+def _from_their_indexes(
+    exported: list[str], lock: dict[str, Any], metadata: Metadata
+) -> tuple[list[str], dict[str, Index]]:
+    """Pin each package to the index that it was locked from.
+
+    One that the project does not list may be a mirror that only this machine reaches. Then its
+    packages keep their hashes, so that any index may serve those very files and no others.
+    """
+    listed = {_plain(x.url): Index(x.url, x.format == "flat") for x in metadata.tool.uv.index}
+    defaults = {_plain(x.url) for x in metadata.tool.uv.index if x.default and not x.explicit}
+    registries = {
+        (one["name"], one.get("version")): _plain(str(one.get("source", {}).get("registry", "")))
+        for one in lock.get("package", ())
+    }
+    lines, pinned = [], {}
+    for line in (x for x in exported if x.strip() and not x.lstrip().startswith("#")):
+        bare = re.sub(r"\s+--hash=\S+", "", line).strip()
+        name, version = _name_of(bare), re.search(r"==([^\s;]+)", bare)
+        registry = registries.get((name, version and version[1]), "")
+        _, _, marker = bare.partition(";")
+        if registry in listed and registry not in defaults and _may_hold(marker):
+            pinned[name] = listed[registry]
+        is_unlisted = "://" in registry and registry not in listed and not _PYPI.match(registry)
+        lines.append(line if is_unlisted else bare)
+    return lines, pinned
+
+
+def _may_hold(marker: str) -> bool:
+    """On Linux, under some version of Python."""
+    from packaging.markers import Marker
+
+    versions = (f"3.{minor}" for minor in range(6, 20))
+    places = ({**LINUX, "python_version": x, "python_full_version": f"{x}.0"} for x in versions)
+    return not marker.strip() or any(map(Marker(marker).evaluate, places))
+
+
+def _plain(url: str) -> str:
+    """As a lock has it: with no login."""
+    return re.sub(r"(?<=://)[^/]*@", "", url).rstrip("/")
+
+
+def _name_of(line: str) -> str:
+    return canonical(re.split(r"[^\w.-]", line.strip())[0])
 
 
 def _covers(lock: dict[str, Any], metadata: Metadata) -> bool:

@@ -45,8 +45,9 @@ class Recipe:
     @property
     def key(self) -> str:
         stated = self.stated
+        needs = msgspec.structs.asdict(self.needs) | {"origin": "", "variables": {}}
         parts = (
-            msgspec.structs.replace(self.needs, origin="", variables={}),
+            {name: value for name, value in needs.items() if value or name != "indexes"},
             (stated.image, stated.as_of, stated.post_install),
             {name: value for name, value in stated.variables.items() if self._bears_on_it(name)},
             self.modules or activation.module_steps(stated),

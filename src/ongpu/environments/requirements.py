@@ -3,14 +3,15 @@
 import hashlib
 import posixpath
 import re
+import sys
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-from ongpu.environments.needs import SOURCE, Needs
+from ongpu.environments.needs import SOURCE, Indexes, Needs
 from ongpu.model.findings import Error, refuse
-from ongpu.model.text import decode
 from ongpu.model.tree import Tree
 
+MOST_FILES, MOST_LINES, LONGEST_LINE = 100, 5000, 50_000  # a line may have many hashes
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 _NATIVE = re.compile(
     r"(\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|f|f90)|CMakeLists\.txt|Cargo\.toml|meson\.build)$"
@@ -33,6 +34,8 @@ class Requirements:
         self.lines: list[str] = []
         self.constraints: list[str] = []
         self.files: dict[str, str] = {}
+        self.indexes: Indexes | None = None
+        self._count = 0
         self._read: set[tuple[str, bool]] = set()
 
     def needs(self, origin: str, python: str | None) -> Needs:
@@ -42,6 +45,7 @@ class Requirements:
             requirements=tuple(dict.fromkeys(self.lines)),
             constraints=tuple(self.constraints),
             files=self.files,
+            indexes=self.indexes,
         )
 
     def note_inputs(self, lines: Iterable[str]) -> None:
@@ -66,16 +70,25 @@ class Requirements:
         if (path, constraining) in self._read:
             return
         self._read.add((path, constraining))
-        data = self.tree.read(path)
-        if data is None:
+        if len(self._read) > MOST_FILES:
+            message = f"{named_by}: requirements may come from at most {MOST_FILES} files"
+            raise refuse("bad-requirements", message, "list the packages in fewer files")
+        text = self.tree.text(path)
+        if text is None:
             message = f"{named_by} names {path}, which is not there"
             raise refuse("bad-requirements", message, "give its path from the project's root")
-        lines = decode(data).replace("\\\n", " ").split("\n")
+        lines = text.replace("\\\n", " ").split("\n")
         self.add(lines, posixpath.dirname(path), path, constraining)
 
     def add(
         self, lines: Iterable[str], folder: str, where: str, constraining: bool = False
     ) -> None:
+        lines = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
+        self._count += len(lines)
+        if self._count > MOST_LINES or any(len(line) > LONGEST_LINE for line in lines):
+            limit = f"{MOST_LINES:,} lines of {LONGEST_LINE:,} characters"
+            message = f"{where}: requirements may have at most {limit}"
+            raise refuse("bad-requirements", message, "check that it is the right file")
         for raw in lines:
             line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
             option = _OPTION.fullmatch(line)
@@ -149,13 +162,13 @@ class Requirements:
         )
 
     def _travels(self, path: str) -> bool:
-        return path in self.tree.code if self.tree.code else self.tree.read(path) is not None
+        return path in self.tree.code if self.tree.code else self.tree.has(path)
 
     def _note(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.tree.code:
                 self.files[name] = self.tree.code[name][1]
-            elif (data := self.tree.read(name)) is not None:
+            elif (data := self.tree.read(name, sys.maxsize)) is not None:
                 self.files[name] = hashlib.sha256(data).hexdigest()
 
 

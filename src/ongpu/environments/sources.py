@@ -12,7 +12,6 @@ from ongpu.environments.needs import Needs
 from ongpu.environments.requirements import Requirements
 from ongpu.model.findings import Finding, refuse, warning
 from ongpu.model.job import Environment
-from ongpu.model.text import decode
 from ongpu.model.tree import Tree
 
 
@@ -110,7 +109,7 @@ class _Search:
     def take_file(self, path: str) -> None:
         if path.endswith((".yml", ".yaml")):
             self.in_conda_file(path)
-        elif posixpath.basename(path) in ("pyproject.toml", "uv.lock") and self.tree.read(path):
+        elif posixpath.basename(path) in ("pyproject.toml", "uv.lock") and self.tree.read(path, 1):
             self.in_toml(posixpath.dirname(path), with_lock=path.endswith(".lock"))
         else:
             self.wanted.add_file(path, "environment.requirements")
@@ -120,6 +119,7 @@ class _Search:
         if metadata is None:
             return None
         self.wanted.add(metadata.lines(), posixpath.dirname(script), script)
+        self.wanted.indexes = metadata.indexes(metadata.lines())
         self.python = self.python or metadata.project.requires_python
         return f"the inline metadata of {script}"
 
@@ -130,8 +130,8 @@ class _Search:
             )
             metadata = pyproject.read(self.tree, toml)
             conda = (posixpath.join(folder, f"environment.{end}") for end in ("yml", "yaml"))
-            yml = next((path for path in conda if self.tree.read(path) is not None), None)
-            has_listing = self.tree.read(listing) is not None
+            yml = next((path for path in conda if self.tree.has(path)), None)
+            has_listing = self.tree.has(listing)
             if (
                 metadata
                 and metadata.tool.poetry.get("package-mode") is False
@@ -161,26 +161,30 @@ class _Search:
 
     def lists_requirements(self, folder: str) -> str | None:
         paths = (posixpath.join(folder, name) for name in ("setup.py", "setup.cfg"))
-        return next((p for p in paths if b"install_requires" in (self.tree.read(p) or b"")), None)
+        return next((p for p in paths if "install_requires" in (self.tree.text(p) or "")), None)
 
     def in_toml(self, folder: str, with_lock: bool) -> str:
         toml, lock = (posixpath.join(folder, name) for name in ("pyproject.toml", "uv.lock"))
         metadata = pyproject.read(self.tree, toml) or pyproject.Metadata()
         self.python = self.python or self.pinned_python(folder) or metadata.project.requires_python
-        lines = None
-        if with_lock and self.tree.read(lock) is not None:
-            lines = pyproject.locked(self.tree, folder, metadata)
-            if lines is None:
+        locked = None
+        if with_lock and self.tree.has(lock):
+            locked = pyproject.locked(self.tree, folder, metadata)
+            if locked is None:
                 message = f"{lock} lacks some of what {toml} asks for, so it is passed over"
                 self.findings.append(warning("stale-lock", message, "uv lock"))
-        origin = toml if lines is None else lock
-        self.wanted.add(metadata.lines() if lines is None else lines, folder, origin)
+        origin = toml if locked is None else lock
+        lines, self.wanted.indexes = locked or (
+            metadata.lines(),
+            metadata.indexes(metadata.lines()),
+        )
+        self.wanted.add(lines, folder, origin)
         if metadata.is_a_package(self.tree, folder):
             self.wanted.add(["-e ."], folder, toml)
         return origin
 
     def pinned_python(self, folder: str) -> str | None:
         """Only its first two numbers: a site will seldom have the very same patch release."""
-        text = decode(self.tree.read(posixpath.join(folder, ".python-version")) or b"")
+        text = self.tree.text(posixpath.join(folder, ".python-version")) or ""
         found = re.search(r"^\s*(3\.\d+)", text, re.M)
         return found[1] if found else None

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -33,12 +34,14 @@ def uv_version() -> str:
     return version("uv")
 
 
-def uv_here(*words: str, index: bool = False) -> subprocess.CompletedProcess[str]:
+def uv_here(
+    *words: str, index: bool = False, more: Mapping[str, str] = {}
+) -> subprocess.CompletedProcess[str]:
     """Run uv on this machine, with this machine's pip configuration."""
     variables, options = pipconfig.for_uv(dict(os.environ), own_index=False)
     return subprocess.run(
         [own_uv(), *words, *(options if index else ())],
-        env={**os.environ, **variables, "NO_COLOR": "1"},
+        env={**os.environ, **variables, **more, "NO_COLOR": "1"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -1,5 +1,6 @@
 """For a site with no index: choose and fetch its wheels on this machine."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import tempfile
 import tomllib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -16,8 +17,9 @@ from urllib.parse import quote, unquote
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from ongpu.environments import downloads, tools
-from ongpu.environments.needs import SOURCE
+from ongpu.agent import logins
+from ongpu.environments import downloads, pins, tools
+from ongpu.environments.needs import SOURCE, Indexes
 from ongpu.model.findings import Error, refuse
 from ongpu.model.stack import numbers
 from ongpu.sites.connection import Machine
@@ -35,6 +37,15 @@ class Shopping:
     machine: Machine
     python: str
     scratch: Path
+    indexes: Indexes | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # for uv and git
+
+    def follow(self, indexes: Indexes | None, git_addresses: list[str], code: list[str]) -> None:
+        """Keep to the project's indexes, and keep its logins out of process lists."""
+        env = os.environ | logins.for_git(git_addresses, dict(os.environ))
+        logins.drop_from_build_files(str(self.scratch / "source"), code, env)
+        added = {name: value for name, value in env.items() if os.environ.get(name) != value}
+        self.indexes, self.variables = indexes, added | pins.variables(indexes)
 
     def buy(
         self, lines: Sequence[str], flags: Sequence[str], preferred: Sequence[str]
@@ -45,6 +56,10 @@ class Shopping:
         here = [line.replace("<source>", quote(str(source))) for line in lines]
         if not source.exists():  # the code is only on the site
             here = [line for line in lines if SOURCE not in line]
+        if pinned := pins.document(self.indexes, here):
+            (path := self.scratch / pins.FILE).parent.mkdir()
+            path.write_text(pinned, "utf-8")
+            flags = [*flags, str(path)]
         try:
             packages = self._resolve(here, flags, preferred)
         except Error:
@@ -54,14 +69,14 @@ class Shopping:
         packages = [one for one in packages if not self._is_own(one)]
         with ThreadPoolExecutor(4) as pool:
             files = list(pool.map(self._file, packages))
-        pins = [
+        exact = [
             f"{one['name']}=={_version(path)}" for one, path in zip(packages, files, strict=True)
         ]
         if own or any(path.suffix != ".whl" for path in files):
             options = [line for line in here if line.startswith("--")]
             needed = [*options, *_BUILD_TOOLS, *_build_requirements(self.scratch)]
             files += map(self._file, self._resolve(needed, (), ()))
-        return [*own, *pins], files
+        return [*own, *exact], files
 
     def _is_own(self, package: dict[str, Any]) -> bool:
         place = package.get("directory") or package.get("archive") or {}
@@ -72,7 +87,7 @@ class Shopping:
         self, lines: Sequence[str], flags: Sequence[str], constraints: Sequence[str]
     ) -> list[dict[str, Any]]:
         wanted, limits, lock = (self.scratch / n for n in ("in.txt", "limits.txt", "pylock.toml"))
-        wanted.write_text("\n".join(lines), "utf-8")
+        wanted.write_text(logins.without_logins("\n".join(lines)), "utf-8")
         limits.write_text("\n".join(constraints), "utf-8")
         lock.unlink(missing_ok=True)
         done = tools.uv_here(
@@ -85,6 +100,7 @@ class Shopping:
                 *(("-c", str(limits)) if constraints else ()),
             ),
             index=True,
+            more=self.variables,
         )
         if done.returncode:
             message = "the environment could not be built; its packages were chosen on this machine"
@@ -134,8 +150,17 @@ class Shopping:
 
     def _clone(self, package: dict[str, Any]) -> Path:
         vcs, folder = package["vcs"], Path(tempfile.mkdtemp(dir=self.scratch))
-        for words in (("clone", "--", vcs["url"], "."), ("checkout", vcs["commit-id"])):
-            done = subprocess.run(["git", *words], cwd=folder, capture_output=True, text=True)
+        for words in (
+            ("clone", "--", logins.without_login(vcs["url"]), "."),
+            ("checkout", vcs["commit-id"]),
+        ):
+            done = subprocess.run(
+                ["git", *words],
+                cwd=folder,
+                env=os.environ | self.variables,
+                capture_output=True,
+                text=True,
+            )
             if done.returncode:
                 message = f"could not fetch {package['name']} with git"
                 raise refuse(

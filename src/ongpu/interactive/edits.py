@@ -14,7 +14,7 @@ from ongpu.model.findings import Error, Finding, info, warning
 from ongpu.model.progress import Progress
 from ongpu.project import snapshot
 from ongpu.project.root import Project
-from ongpu.runs import index, pull, stated_inputs
+from ongpu.runs import index, pull, receiving, stated_inputs
 from ongpu.runs.handle import Handle
 from ongpu.sites import home
 
@@ -67,6 +67,17 @@ class Edits:
             with contextlib.suppress(OSError, ValueError):  # it stays an output, for `pull`
                 self._take(side, name, theirs)
                 self.marks[name] = mark
+
+    def note_as_pulled(self) -> None:
+        """For `clean`, which asks unless this machine has a copy of each output."""
+        assert self.root
+        copies = {name: copy[0] for name, copy in self.known["copies"].items()}
+        records = home.recall(f"pulled/{self.id}") or {}
+        for name, mark in self.marks.items():
+            place = (self.root / name).with_name(copies.get(name, Path(name).name))
+            if _digest(place) == self.known["agreed"].get(name):
+                records.setdefault(str(self.root), {})[name] = receiving.note_of(place, mark)
+        home.remember(f"pulled/{self.id}", records)
 
     def _take(self, side: Side, name: str, theirs: str) -> None:
         assert self.root

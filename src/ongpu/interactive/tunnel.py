@@ -1,20 +1,37 @@
 """Ports on this machine's loopback that lead into a job, through any number of dropped links."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 
+from ongpu.agent import ports
 from ongpu.agent.mux import aside
 from ongpu.agent.store import Json
 from ongpu.interactive.link import Link
-from ongpu.model.findings import Error, warning
+from ongpu.model.findings import Error, Finding, warning
 from ongpu.model.progress import Progress
 from ongpu.runs.handle import Handle
 from ongpu.sites.connection import UNREACHABLE, Connection
 
 PATIENCE = 60  # seconds for which a new connection waits for the link to come back
+
+
+def is_the_owners(near: socket.socket) -> bool:
+    """Whether a connection on loopback comes from this user, or root. Only Linux can tell."""
+    if not ports.can_tell():
+        return True
+    try:
+        ends = near.getpeername()[1], near.getsockname()[1]
+    except OSError:  # it has hung up
+        return False
+    callers = [x for x in ports.sockets() if (x.port, x.far_port) == ends and x.inode]
+    if not callers:  # as a browser on Windows is, to WSL
+        return "microsoft" in os.uname().release.lower()
+    return all(one.uid in (os.getuid(), 0) for one in callers)
 
 
 class Tunnel:
@@ -23,6 +40,7 @@ class Tunnel:
         self._link: Link | None = None
         self._changed, self._listeners = threading.Condition(), list[socket.socket]()
         self.is_over = False
+        self._told: set[Finding] = set()
         self.problem: Error | None = None  # why the last try to reach its node failed
 
     def __enter__(self) -> "Tunnel":
@@ -59,15 +77,34 @@ class Tunnel:
 
     def _accept(self, listener: socket.socket, to: Json) -> None:
         def carry(near: socket.socket) -> None:
+            if not is_the_owners(near):
+                self._tell(
+                    warning("port-refused", f"another user's connection to {self.id} was refused")
+                )
+                near.close()
+                return
             near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # A link that has only just died still seems well, and what goes into it is lost.
             while (link := self.link(PATIENCE)) and not link.mux.ping():
                 link.closed.wait()
-            link.mux.open(to, near) if link else near.close()
+            link.mux.open(to, near, partial(self._declined, to)) if link else near.close()
 
         with contextlib.suppress(OSError):
             while True:
                 aside(carry, listener.accept()[0])
+
+    def _declined(self, to: Json, why: Json) -> None:
+        message = f"{self.id} does not listen on port {to['port']}"
+        if why["holder"]:
+            message += f", which a program of {why['holder']} holds on its node"
+        opened = " ".join(f"--port {port}" for port in why["opened"][:3])
+        fix = f"for what it has opened: ongpu shell {self.id} {opened}" if opened else None
+        self._tell(warning("port-in-use" if why["holder"] else "port-refused", message, fix))
+
+    def _tell(self, finding: Finding) -> None:
+        if finding not in self._told:
+            self._told.add(finding)
+            self.progress.notice(finding)
 
     def _keep_up(self) -> None:
         run, pause, is_told, since = (

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ongpu.model import command
+from ongpu.model.text import LARGEST
 from ongpu.model.tree import Tree
 
 MOST_FILES, MOST_FILES_ON_A_SITE = 400, 12
@@ -70,7 +71,8 @@ def reached(words: Sequence[str], main: str | None, subfolder: str, tree: Tree) 
         if not left or (tree.code and path not in tree.code):
             continue
         left -= 1
-        if source := tree.read(path):
+        source = tree.read(path, LARGEST + 1)
+        if source and len(source) <= LARGEST:  # a larger one is generated, and calls no launcher
             sources[path] = source
             found = [x for x in _imported(path, source, roots) if x not in seen]
             pending += found

@@ -6,10 +6,12 @@ from typing import Literal
 import msgspec
 
 from ongpu.model.findings import Finding
+from ongpu.model.fingerprints import Fingerprints
 from ongpu.model.job import Request
 
 State = Literal["preparing", "queued", "running", "succeeded", "failed", "cancelled", "unknown"]
 Serves = Literal["shell", "notebook", "cells"]  # the last: a notebook as a batch job
+IN_A_RUN = r"/(?:runs/[^/]+|workspaces/[^/]+/_/_/_)/work/"  # in the path of a file of its code
 FINAL = ("succeeded", "failed", "cancelled")
 
 
@@ -33,10 +35,11 @@ class Group(msgspec.Struct, frozen=True):
 
 
 class Ticket(msgspec.Struct, frozen=True):
-    """Hashes of a caller's idempotency key, and of what it asked for."""
+    """Hashes of a caller's idempotency key, of what it asked for, and of its token."""
 
     key: str
     request: str
+    caller: str | None = None
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,6 +67,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     of: Literal["sweep", "scale"] | None = None
     values: dict[str, str] | None = None  # its point in that group
     ticket: Ticket | None = None
+    secrets: Fingerprints | None = None
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):

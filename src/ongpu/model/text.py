@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from ongpu.model.findings import refuse
+from ongpu.model.findings import Error, refuse
 
 LARGEST = 1 << 20
 
@@ -20,8 +20,15 @@ def read_small(path: Path, code: str, shown: str | None = None) -> bytes:
         message = f"cannot read {shown or path}: {problem.strerror}"
         raise refuse(code, message, "check the path") from None
     if len(data) > LARGEST:
-        raise refuse(code, f"{shown or path} is over 1 MB, and so not read", "check the path")
+        raise too_large(code, shown or str(path), LARGEST)
     return data
+
+
+def too_large(code: str, name: str, most: int) -> Error:
+    size = f"{most >> 20} MB" if most >> 20 else f"{most >> 10} kB"
+    return refuse(
+        code, f"{name} is over {size}, and so not read", "check that it is the right file"
+    )
 
 
 def decode(data: bytes) -> str:

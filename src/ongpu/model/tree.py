@@ -1,14 +1,31 @@
 """A run's code, wherever it lies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ongpu.model.findings import Finding
+from ongpu.model.text import LARGEST, decode, too_large
 
 # By path: ("file" or "program", its hash), ("link", its target) or ("folder", "").
 Code = dict[str, tuple[str, str]]
+Stats = dict[str, tuple[int, int]]  # by path: a file's mode, and its time in nanoseconds
 
 
 @dataclass(frozen=True)
 class Tree:
     code: Code  # what travels; empty for code that is on the site already
-    read: Callable[[str], bytes | None]  # by the path from the project's root
+    read: Callable[[str, int], bytes | None]  # so many bytes at most, by the path from the root
     exists: Callable[[str], bool] = lambda path: False  # on this machine, travelling or not
+    stats: Stats = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
+    findings: tuple[Finding, ...] = ()
+
+    def has(self, path: str) -> bool:
+        return self.read(path, 1) is not None
+
+    def text(self, path: str, most: int = LARGEST) -> str | None:
+        """Of a file that lists packages, or the like. One over `most` bytes is refused."""
+        data = self.read(path, most + 1)
+        if data is not None and len(data) > most:
+            raise too_large("bad-requirements", path, most)
+        return None if data is None else decode(data)

@@ -1,13 +1,16 @@
-"""What git knows of a project. Without git, or outside a repository, that is nothing."""
+"""What git knows of a project. Outside a repository, that is nothing."""
 
 import os
+import shlex
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
+from ongpu.model.findings import Finding, error, warning
 from ongpu.model.status import Git
 
 _TRACKED = ("ls-files", "-z")
-_OWN_EXCLUDES = ("config", "--path", "core.excludesFile")
+_SETTINGS = ("config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase|precomposeunicode)$")
 _EXCLUDES = ("rev-parse", "--git-path", "info/exclude")
 _STATE = ("status", "--porcelain=v2", "--branch", "--", ".")
 _begun: "dict[tuple[Path, tuple[str, ...]], subprocess.Popen[bytes] | None]" = {}
@@ -20,7 +23,8 @@ def _start(folder: Path, words: tuple[str, ...]) -> "subprocess.Popen[bytes] | N
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"LC_ALL": "C"},
         )
     except OSError:
         return None
@@ -28,15 +32,30 @@ def _start(folder: Path, words: tuple[str, ...]) -> "subprocess.Popen[bytes] | N
 
 def begin(root: Path) -> None:
     """Have git work on all that a run will ask it."""
-    for words in (_TRACKED, _OWN_EXCLUDES, _EXCLUDES, _STATE) if top(root) else ():
+    for words in (_TRACKED, _SETTINGS, _EXCLUDES, _STATE) if top(root) else ():
         _begun[root, words] = _start(root, words)
 
 
-def _ask(folder: Path, words: tuple[str, ...]) -> str:
+class Failed(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def _ask(folder: Path, words: tuple[str, ...], must: bool = False) -> str:
+    """With `must`, a failure raises `Failed`, unless it is that there is no repository."""
+    unknown = "so ongpu cannot tell which files it tracks, nor record the commit"
     if not (process := _begun.pop((folder, words), None) or _start(folder, words)):
+        if must:
+            raise Failed(warning("git-failed", f"git is not installed, {unknown}", "install git"))
         return ""
-    said = process.communicate()[0]
-    return "" if process.returncode else os.fsdecode(said)
+    said, complaint = map(os.fsdecode, process.communicate())
+    if must and process.returncode and "not a git repository" not in complaint:
+        fix = "make `git status` work there"
+        if "dubious ownership" in complaint:
+            fix = f"git config --global --add safe.directory {shlex.quote(str(top(folder)))}"
+        message = f"git fails in {folder}, {unknown}"
+        raise Failed(error("git-failed", message, fix, complaint.splitlines()[:1]))
+    return "" if process.returncode else said
 
 
 def top(root: Path) -> Path | None:
@@ -45,7 +64,7 @@ def top(root: Path) -> Path | None:
 
 def tracked(root: Path) -> list[str]:
     """Inside submodules too. A submodule that is not checked out is listed by its own path."""
-    names = _ask(root, _TRACKED).split("\0")[:-1] if top(root) else []
+    names = _ask(root, _TRACKED, must=True).split("\0")[:-1] if top(root) else []
     if os.path.exists((top(root) or root) / ".gitmodules"):
         for name in [name for name in names if os.path.exists(f"{root}/{name}/.git")]:
             if not (root / name).is_symlink():
@@ -53,12 +72,26 @@ def tracked(root: Path) -> list[str]:
     return names
 
 
-def exclude_files(root: Path) -> list[Path]:
-    """The ignore files that lie outside the tree, weakest first."""
+@dataclass(frozen=True)
+class Ignoring:
+    """How git reads ignore rules here."""
+
+    files: tuple[Path, ...] = ()  # those that lie outside the tree, weakest first
+    ignores_case: bool = False
+    composes: bool = False  # macOS may spell an é as two characters
+
+
+def ignoring(root: Path) -> Ignoring:
+    if not (found := top(root)):  # as `git init` would set it on this disk
+        is_blind = os.path.exists(root / ".GITIGNORE") or os.path.exists(root / ".ONGPUIGNORE")
+        return Ignoring((), is_blind, is_blind)
+    pairs = (entry.partition("\n") for entry in _ask(root, _SETTINGS).split("\0"))
+    stated = {key.removeprefix("core."): value if has else "true" for key, has, value in pairs}
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    own = _ask(root, _OWN_EXCLUDES).strip() or config / "git/ignore"
-    local = _ask(root, _EXCLUDES).strip()
-    return [root / own, root / local] if local else []
+    own = os.path.expanduser(stated.get("excludesfile") or config / "git/ignore")
+    local = _ask(root, _EXCLUDES).strip() or found / ".git/info/exclude"
+    flags = (stated.get(key, "").lower() for key in ("ignorecase", "precomposeunicode"))
+    return Ignoring((root / own, root / local), *(x in ("true", "yes", "on", "1") for x in flags))
 
 
 def state(root: Path) -> Git | None:

@@ -6,45 +6,63 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
-from ongpu.model.text import decode
+from ongpu.model.findings import refuse
+from ongpu.model.text import decode, read_small
+from ongpu.project.git import Ignoring
 from ongpu.sites import home
+
+MOST_RULES = 5000  # in one file
 
 
 class Rules:
     """Of one file. Later ones win."""
 
-    def __init__(self, folder: str, rules: list[tuple[str, bool]]) -> None:
-        self._skip, self._rules = len(os.path.join(folder, "")), rules[::-1]
+    def __init__(self, path: Path, folder: str, lines: list[str], how: Ignoring) -> None:
+        self.path, self._skip, self._composes = path, len(os.path.join(folder, "")), how.composes
+        # What a line asks for by its very name, and not by a wildcard.
+        self.asked_for = {
+            x.strip().rstrip("/")[1:].rpartition("/")[2] for x in lines if x[0] == "!"
+        }
+        name = f"ignores/{hashlib.sha256(chr(10).join(lines).encode()).hexdigest()[:16]}"
+        if (rules := home.cached(name)) is None:  # pathspec is slow to import
+            home.cache(name, rules := _translated(lines))
+        self._rules, self._flags = (
+            rules[::-1],
+            re.DOTALL | (re.IGNORECASE if how.ignores_case else 0),
+        )
         # Most names match none, and one search tells that.
-        self._any = re.compile("|".join(f"(?:{text})" for text, _ in rules), re.DOTALL)
+        self._any = re.compile("|".join(f"(?:{text})" for text, _ in rules) or "(?!)", self._flags)
         self._all_ignore = all(ignores for _, ignores in rules)
 
     def verdict(self, path: str) -> bool | None:
-        if not self._any.search(name := path[self._skip :]):
+        name = path[self._skip :]
+        if not self._any.search(name := normalize("NFC", name) if self._composes else name):
             return None
-        found = (ignores for text, ignores in self._rules if re.search(text, name, re.DOTALL))
+        found = (ignores for text, ignores in self._rules if re.search(text, name, self._flags))
         return self._all_ignore or next(found)
 
 
-def read(folder: str, path: Path) -> list[Rules]:
+def read(folder: str, path: Path, how: Ignoring) -> list[Rules]:
     """None if it has no rule. Its patterns count from `folder`."""
-    try:
-        text = decode(path.read_bytes())
-    except OSError:
+    if not os.path.isfile(path):
         return []
+    text = decode(read_small(path, "file-not-shipped"))
+    text = normalize("NFC", text) if how.composes else text
     lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
-    name = f"ignores/{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    if lines and (rules := home.cached(name)) is None:  # pathspec is slow to import
-        home.cache(name, rules := _translated(lines))
-    return [Rules(folder, rules)] if lines and rules else []
+    if len(lines) > MOST_RULES:
+        message = f"{path} has over {MOST_RULES:,} rules"
+        raise refuse("file-not-shipped", message, "ignore their folder in one line")
+    return [Rules(path, folder, lines, how)] if lines else []
 
 
-def is_ignored(path: str, files: Sequence[Rules]) -> bool:
+def deciding(path: str, files: Sequence[Rules]) -> tuple[Rules, bool] | None:
+    """The file whose rule is the last to match, and whether that ignores it."""
     for rules in reversed(files):
         if (verdict := rules.verdict(path)) is not None:
-            return verdict
-    return False
+            return rules, verdict
+    return None
 
 
 def _translated(lines: list[str]) -> list[tuple[str, bool]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ongpu.model import jobfile
+from ongpu.model.credentials import is_a_home
 from ongpu.model.findings import refuse
 from ongpu.model.settings import Layer
 
@@ -28,7 +29,9 @@ class Project:
         upwards = (start, *start.parents)
         root = next((path for path in upwards if os.path.exists(path / jobfile.NAME)), None)
         found = root and root / jobfile.NAME
-        root = root or next((path for path in upwards if os.path.exists(path / ".git")), start)
+        # A home that is kept in git is no project of the folders in it.
+        tops = (path for path in upwards if os.path.exists(path / ".git") and not is_a_home(path))
+        root = root or next(tops, start)
         return cls(root, start.relative_to(root).as_posix(), start / file if file else found)
 
     def settings(self) -> Layer:

@@ -5,14 +5,16 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ongpu.model.findings import Error, Finding, refuse, warning
-from ongpu.model.tree import Code, Tree
+from ongpu.model import credentials
+from ongpu.model.data import is_under
+from ongpu.model.findings import Error, Finding, info, refuse, warning
+from ongpu.model.tree import Code, Stats, Tree
 from ongpu.model.units import counted, show_bytes
-from ongpu.project.walk import travelling
+from ongpu.project.walk import A_CREDENTIAL, Walk
 from ongpu.sites import home
 
 MOST_BYTES = 500_000_000
@@ -23,8 +25,30 @@ Mark = tuple[int, int, int, int]  # a file's mode, size, and two times
 
 def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
     """`data` are paths that are left out, even if git tracks them."""
-    found = _measure(root, force, data)
-    cache = f"hashes/{home.key_of(root)}"
+    if credentials.is_a_home(root):
+        message = f"{root} is a home or holds one, so ongpu does not send it as a project"
+        fix = "go to your project's folder; or move the code into a folder of its own"
+        if os.path.exists(root / "ongpu.toml"):
+            fix = f"move {root / 'ongpu.toml'} and the code into a folder of their own"
+        raise refuse("bad-option", message, fix)
+    walk = Walk(root, data)
+    found = _measure(root, force, walk)
+    code = _named(root, found)
+    stats = {
+        n: (mark[0] & 0o777 | 0o400, mark[2]) for n, mark in found.items() if stat.S_ISREG(mark[0])
+    }
+    findings = [*walk.findings, *_guard_secrets(walk, code, stats)]
+    read, exists = partial(_read, root), partial(_exists, root)
+    return Tree(code, read, exists, stats, walk.left_out, tuple(findings))
+
+
+def _exists(root: Path, name: str) -> bool:
+    return os.path.exists(os.path.join(root, name))
+
+
+def _named(root: Path, found: dict[str, Mark]) -> Code:
+    """A private key gets the kind `key`, for `_guard_secrets` to deal with."""
+    cache = f"contents/{home.key_of(root)}"
     known, kept, unsaved = home.cached(cache) or {}, {}, 0
     settled = time.time_ns() - 2_000_000_000  # a later edit could share a newer file's time
     code: Code = {}
@@ -32,7 +56,11 @@ def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
         if (was := known.get(name)) and was[0] == mark:
             code[name], kept[name] = was[1], was
         elif stat.S_ISREG(mode := mark[0]):
-            code[name] = ("program" if mode & stat.S_IXUSR else "file", _hash(root, name))
+            digest, is_a_key = _hash(root, name)
+            code[name] = (
+                "key" if is_a_key else "program" if mode & stat.S_IXUSR else "file",
+                digest,
+            )
             if mark[-1] < settled:
                 kept[name], unsaved = (mark, code[name]), unsaved + mark[1] + 50_000
         elif stat.S_ISLNK(mode):
@@ -41,7 +69,26 @@ def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
             code[name] = ("folder", "")
     if unsaved > SOONER_READ:
         home.cache(cache, kept)
-    return Tree(code, partial(_read, root), lambda name: os.path.exists(os.path.join(root, name)))
+    return code
+
+
+def _guard_secrets(walk: Walk, code: Code, stats: Stats) -> Iterator[Finding]:
+    """Take private keys out of `code`, and make the secrets that do travel private."""
+    for name in [name for name, (kind, _) in code.items() if kind == "key"]:
+        if name in walk.asked_for or any(is_under(name, one) for one in walk.asked_for):
+            code[name], stats[name] = ("file", code[name][1]), (0o600, stats[name][1])
+        else:
+            walk.left_out[name] = A_CREDENTIAL
+            del code[name], stats[name]
+    if kept := sorted(name for name, why in walk.left_out.items() if why == A_CREDENTIAL):
+        fix = f"if the job needs one, put !{kept[0]} in .ongpuignore; or use --secret"
+        yield credentials.kept_home(kept, fix)
+    dotenvs = sorted(filter(credentials.is_a_dotenv, stats))
+    for name in (*dotenvs, *filter(credentials.is_named_so, walk.asked_for & stats.keys())):
+        stats[name] = (0o600, stats[name][1])
+    if unasked := [name for name in dotenvs if name not in walk.asked_for]:
+        message = f"{', '.join(unasked[:5])} travels, and only you can read it there"
+        yield info("dotenv-sent", message, f"to keep it here, put {unasked[0]} in .ongpuignore")
 
 
 def links_out(code: Code) -> list[Finding]:
@@ -51,14 +98,14 @@ def links_out(code: Code) -> list[Finding]:
     return [warning("file-not-shipped", message, fix, leaving[:5])] if leaving else []
 
 
-def _measure(root: Path, force: bool, data: Sequence[str]) -> dict[str, Mark]:
+def _measure(root: Path, force: bool, names: Iterable[str]) -> dict[str, Mark]:
     found, base = {}, os.path.join(root, "")
-    for name in travelling(root, data):
+    for name in names:
         try:
-            info = os.lstat(base + name)
-        except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
+            seen = os.lstat(base + name)
+        except (FileNotFoundError, NotADirectoryError):  # it went as we looked
             continue
-        found[name] = info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+        found[name] = seen.st_mode, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
         if len(found) > MOST_FILES and not force:
             raise _too_large(root, found, f"more than {MOST_FILES:,} files")
     size = sum(mark[1] for mark in found.values())
@@ -78,20 +125,27 @@ def _too_large(root: Path, found: dict[str, Mark], amount: str) -> Error:
     return refuse(
         "project-too-large",
         f"the project {root} has {amount}",
-        f"name {largest[0]} under [data], or in .ongpuignore (`git rm --cached` if git tracks it); "
-        "or use --force",
+        f"name {largest[0]} under [data], or in .ongpuignore; or use --force",
         [f"{show_bytes(sizes[top]):>8}  {top} ({counted(counts[top], 'file')})" for top in largest],
     )
 
 
-def _read(root: Path, name: str) -> bytes | None:
-    return (root / name).read_bytes() if os.path.isfile(root / name) else None
+def _read(root: Path, name: str, most: int) -> bytes | None:
+    if not os.path.isfile(root / name):
+        return None
+    with open(root / name, "rb") as file:
+        return file.read(min(most, os.fstat(file.fileno()).st_size))
 
 
-def _hash(root: Path, name: str) -> str:
+def _hash(root: Path, name: str) -> tuple[str, bool]:
+    """And whether it is a private key."""
     try:
         with open(os.path.join(root, name), "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            start = file.read(credentials.LARGEST_KEY + 1)
+            digest = hashlib.sha256(start)
+            if len(start) > credentials.LARGEST_KEY:
+                hashlib.file_digest(file, lambda: digest)
+            return digest.hexdigest(), credentials.is_a_key(name, start)
     except OSError as problem:
         message = f"cannot read {name}: {problem.strerror}"
         raise refuse("file-not-shipped", message, "name it in .ongpuignore") from None

@@ -1,73 +1,144 @@
-"""Which of a project's files travel."""
+"""Which of a project's files travel, and why the others do not."""
 
 import os
-from collections.abc import Container, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from ongpu.agent.trees import DEEPEST
+from ongpu.model import credentials
 from ongpu.model.data import is_under
-from ongpu.model.findings import refuse
+from ongpu.model.findings import Finding, refuse
 from ongpu.project import git, ignoring
+from ongpu.project.ignoring import Rules
 from ongpu.project.root import PULLED
 from ongpu.sites import home
 
-NEVER = {".git", "__pycache__", ".ipynb_checkpoints", PULLED}
+NEVER = {
+    ".git": "git's own",
+    "__pycache__": "Python's cache",
+    ".ipynb_checkpoints": "Jupyter's own",
+    PULLED: "outputs of earlier runs",
+}
 ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+A_CREDENTIAL = "a key or a login"
 
 
-def travelling(root: Path, data: Sequence[str] = ()) -> Iterator[str]:
-    """Paths of files, links and empty folders, each once."""
-    tracked = dict.fromkeys(git.tracked(root))
-    names = chain(tracked, _not_ignored(root, data, tracked))
-    if not data:
-        return names
-    # A link above an input would lead it out of the run.
-    return (x for x in names if not any(is_under(x, path) or is_under(path, x) for path in data))
+class _Folder(NamedTuple):
+    path: str
+    gits: list[Rules]
+    owns: list[Rules]  # of .ongpuignore
+    only_tracked: str | None = None  # why nothing else in it travels
 
 
-def _not_ignored(root: Path, data: Sequence[str], known: Container[str]) -> Iterator[str]:
-    base = os.path.join(root, "")
-    ours = {os.path.realpath(path) for path in (home.config(), home.state(), home.local_root())}
-    ours |= {base + path for path in data}
-    pending: list[tuple[str, list[ignoring.Rules], list[ignoring.Rules]]] = [
-        (base, _inherited(root), [])
-    ]
-    while pending:
-        folder, gits, owns = pending.pop()
+class Walk:
+    """Paths of files, links and empty folders, each once. `data` are paths that are inputs."""
+
+    def __init__(self, root: Path, data: Sequence[str] = ()) -> None:
+        self.root, self.base, self.data = root, os.path.join(root, ""), data
+        self.left_out: dict[str, str] = {}
+        self.asked_for: set[str] = set()  # by name in .ongpuignore, even if it is a credential
+        self.findings: list[Finding] = []
         try:
-            entries = {entry.name: entry for entry in os.scandir(folder)}
-        except OSError as problem:
-            message = f"cannot read the folder {folder}: {problem.strerror}"
-            raise refuse("file-not-shipped", message, "name it in .ongpuignore") from None
-        if folder != base and ENVIRONMENT_MARKS & entries.keys():
-            continue
-        if folder != base and not entries and folder[len(base) : -1] not in known:
-            yield folder[len(base) : -1]
+            self._tracked = set(git.tracked(root))
+        except git.Failed as failed:
+            self._tracked, self.findings = set(), [failed.finding]
+        self._how = git.ignoring(root)
+        self._with_tracked = {name.rpartition("/")[0] for name in self._tracked}
+        for folder in list(self._with_tracked):
+            self._with_tracked.update(folder[:at] for at in range(len(folder)) if folder[at] == "/")
+        self._ours = {os.path.realpath(x) for x in (home.config(), home.state(), home.local_root())}
+
+    def __iter__(self) -> Iterator[str]:
+        pending = [_Folder(self.base, self._inherited(), [])]
+        while pending:
+            folder = pending.pop()
+            entries, inside = _entries(folder.path), folder.path[len(self.base) :]
+            if inside.count("/") > DEEPEST:
+                message = f"{inside[:40]}... has folders over {DEEPEST} deep"
+                raise refuse("file-not-shipped", message, "name it in .ongpuignore")
+            if inside[:-1] in self._tracked or (inside and not (entries or folder.only_tracked)):
+                yield inside[:-1]  # a submodule, or an empty folder
+            folder = self._entered(folder, entries)
+            if folder.only_tracked and inside[:-1] not in self._with_tracked:
+                self.left_out[inside] = folder.only_tracked
+                continue
+            for name, entry in entries.items():
+                is_folder, path = entry.is_dir(follow_symlinks=False), inside + name
+                is_tracked = path in self._tracked or (is_folder and path in self._with_tracked)
+                why = self._kept_from_all(folder, entry.path + "/" * is_folder, path, name)
+                untracked_why = None
+                if not why and (is_folder or not is_tracked):
+                    untracked_why = self._kept_if_untracked(folder, entry, is_folder)
+                if why or (untracked_why and not is_tracked):
+                    self.left_out[path + "/" * is_folder] = str(why or untracked_why)
+                elif is_folder:
+                    pending.append(
+                        folder._replace(path=entry.path + "/", only_tracked=untracked_why)
+                    )
+                else:
+                    yield path
+
+    def _entered(self, folder: _Folder, entries: "dict[str, os.DirEntry[str]]") -> _Folder:
+        path, gits, owns, only_tracked = folder
+        if path != self.base and ENVIRONMENT_MARKS & entries.keys():
+            only_tracked = "an environment"
+        if path != self.base and ".git" in entries:  # a repository of its own
+            gits = gits + ignoring.read(path, Path(path, ".git/info/exclude"), self._how)
         if ".gitignore" in entries:
-            gits = gits + ignoring.read(folder, Path(folder, ".gitignore"))
+            gits = gits + ignoring.read(path, Path(path, ".gitignore"), self._how)
         if ".ongpuignore" in entries:
-            owns = owns + ignoring.read(folder, Path(folder, ".ongpuignore"))
-        rules, inside = gits + owns, folder[len(base) :]
-        for name, entry in entries.items():
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if not is_folder and inside + name in known:
-                continue
-            path = entry.path + "/" * is_folder
-            if name in NEVER or entry.path in ours or ignoring.is_ignored(path, rules):
-                continue
-            if is_folder:
-                pending.append((path, gits, owns))
-            else:
-                yield path[len(base) :]
+            owns = owns + ignoring.read(path, Path(path, ".ongpuignore"), self._how)
+        return _Folder(path, gits, owns, only_tracked)
+
+    def _kept_from_all(self, folder: _Folder, full: str, path: str, name: str) -> str | None:
+        """Why it stays, even if git tracks it."""
+        # A link above an input would lead it out of the run.
+        if self.data and any(
+            is_under(path, one) or (is_under(one, path) and not full.endswith("/"))
+            for one in self.data
+        ):
+            return "an input takes its place"
+        rule = ignoring.deciding(full, folder.owns) if folder.owns else None
+        if rule and rule[1]:
+            return f"ignored by {self._shown(rule[0])}"
+        if rule and name in rule[0].asked_for:
+            self.asked_for.add(path)
+        elif credentials.is_named_so(path):
+            is_tracked = path in self._tracked or path in self._with_tracked
+            by_git = None if is_tracked or rule else ignoring.deciding(full, folder.gits)
+            return f"ignored by {self._shown(by_git[0])}" if by_git and by_git[1] else A_CREDENTIAL
+        return None
+
+    def _kept_if_untracked(
+        self, folder: _Folder, entry: "os.DirEntry[str]", is_folder: bool
+    ) -> str | None:
+        if entry.name in NEVER or entry.path in self._ours:
+            return NEVER.get(entry.name, "ongpu's own")
+        rule = ignoring.deciding(entry.path + "/" * is_folder, folder.gits + folder.owns)
+        return folder.only_tracked or (
+            f"ignored by {self._shown(rule[0])}" if rule and rule[1] else None
+        )
+
+    def _shown(self, rules: Rules) -> str:
+        return str(rules.path).removeprefix(self.base)
+
+    def _inherited(self) -> list[Rules]:
+        root, top = self.root, git.top(self.root)
+        if top is None:
+            return []
+        rules = [x for path in self._how.files for x in ignoring.read(str(top), path, self._how)]
+        for parent in reversed(root.parents):
+            if parent.is_relative_to(top):
+                rules += ignoring.read(str(parent), parent / ".gitignore", self._how)
+        # A project in an ignored folder, as under a home that is kept in git, is its own world.
+        rule = ignoring.deciding(f"{root}/", rules) if root != top else None
+        return [] if rule and rule[1] else rules
 
 
-def _inherited(root: Path) -> list[ignoring.Rules]:
-    top = git.top(root)
-    if top is None:
-        return []
-    rules = [rule for path in git.exclude_files(root) for rule in ignoring.read(str(top), path)]
-    for parent in reversed(root.parents):
-        if parent.is_relative_to(top):
-            rules += ignoring.read(str(parent), parent / ".gitignore")
-    # A project in an ignored folder, as under a home that is kept in git, is its own world.
-    return [] if root != top and ignoring.is_ignored(f"{root}/", rules) else rules
+def _entries(folder: str) -> "dict[str, os.DirEntry[str]]":
+    try:
+        return {entry.name: entry for entry in os.scandir(folder)}
+    except OSError as problem:
+        message = f"cannot read the folder {folder}: {problem.strerror}"
+        raise refuse("file-not-shipped", message, "name it in .ongpuignore") from None

@@ -16,6 +16,8 @@ from ongpu.provision.operations import Commands, ask, download, holds, install, 
 
 CONFIG = "/etc/condor/config.d/60-ongpu.config"
 KEY, TOKEN = "/etc/condor/passwords.d/ongpu", "/etc/condor/tokens.d/ongpu"
+SLOT_USER = "condor-slot"
+_ADD_USER = "useradd --system --user-group -M --home-dir /nonexistent --shell /bin/false"
 PORT, JOINS_WITHIN = 9618, 90
 _REPOSITORY, _CHANNEL = "https://htcss-downloads.chtc.wisc.edu/repo", "25.0"  # long-term support
 _EVERY_HOST = """\
@@ -35,6 +37,9 @@ SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, FS
 
 use feature : PartitionableSlot
 ASSIGN_CPU_AFFINITY = true
+
+# A job that does not run as its owner has its slot's account, and so cannot read another's files.
+{slot_users}DEDICATED_EXECUTE_ACCOUNT_REGEXP = {prefix}[0-9]+
 
 use feature : GPUs
 ENVIRONMENT_FOR_AssignedGPUs = GPU_DEVICE_ORDINAL=/(CUDA|OCL)// CUDA_VISIBLE_DEVICES=/CUDA//
@@ -58,7 +63,7 @@ UPDATE_INTERVAL = 10
 """
 # The submit role comes last, since each role sets anew who may write.
 _MANAGER = "use role : get_htcondor_central_manager\nuse role : get_htcondor_submit\n"
-# Without it, condor_ssh_to_job fails for `nobody`. Debian puts it where it is not looked for.
+# Without it, condor_ssh_to_job fails for such accounts. Debian puts it where it is not looked for.
 _SHIM = "/usr/lib/condor/libgetpwnam.so"
 
 
@@ -78,17 +83,27 @@ def steps(machines: Sequence[Machine]) -> dict[Machine, list[Step]]:
     manager = addresses[machines[0]]
 
     def of(one: Machine) -> list[Step]:
+        # A slot has at least one CPU, and keeps its number for a moment after its job has gone.
+        slots = range(1, 2 * one.agent.machine.cpus + 1)
+        accounts = f"for n in $(seq {len(slots)}); do id {SLOT_USER}$n >/dev/null 2>&1 ||"
         config = _EVERY_HOST.format(
             manager=f"[{manager}]" if ":" in manager else manager,
             manager_name=machines[0].hostname,
             hostname=one.hostname,
             address=addresses[one],
             roles=_MANAGER * (one is machines[0]),
+            slot_users="".join(f"SLOT1_{n}_USER = {SLOT_USER}{n}\n" for n in slots),
+            prefix=SLOT_USER,
         )
         role = "manager, submit host and execute host" if one is machines[0] else "execute host"
         token = "condor_token_create -key ongpu -identity condor@ongpu"
         return [
             Step(f"install HTCondor{operations.OR_ITS_MAKERS}", _install),
+            operations.unless(
+                f"give each slot an account, {SLOT_USER}1 to {SLOT_USER}{len(slots)}",
+                f"{accounts} exit 1; done",
+                f"{accounts} {_ADD_USER} {SLOT_USER}$n || exit; done",
+            ),
             operations.file(
                 f"make it the pool's {role}: {CONFIG}", CONFIG, operations.whole(config)
             ),

@@ -64,6 +64,23 @@ def add_site(name: str, given: Layer, hosts: Layer, progress: Progress) -> Site:
     return config.load(name)
 
 
+def with_roots_checked(name: str, changes: Changes, progress: Progress) -> Changes:
+    """For `site set`: a new root is looked at as `site add` would."""
+    checked, site = dict(changes), config.preview(name, changes)
+    for at, given in changes.items():
+        if given and at[-1] == "root" and (len(at) == 1 or at[0] == "hosts"):
+            if site.hosts and len(at) == 1:
+                fix = f"ongpu site set {name} hosts.{next(iter(site.hosts))}.root={given}"
+                raise refuse("bad-option", f"each host of {name} has a root of its own", fix)
+            place = next(one for one in site.members() if len(at) == 1 or one.host == at[1])
+            root = checked[at] = _survey(replace(place, root=None), given)["root"]
+            with Connection(replace(place, root=root)) as agent:
+                agent.call("survey.space")  # which refuses a folder that cannot be written
+            if root != given.rstrip("/"):
+                progress.say(f"the root is {root}, so that no file of yours lies in it")
+    return checked
+
+
 def _survey(site: Site, root: str | None) -> Json:
     with Connection(site) as agent:
         asked: Json = {"root": root, "programs": list(_PROGRAMS), "variables": list(_DEFAULTS)}

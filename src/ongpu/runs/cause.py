@@ -9,10 +9,12 @@ from ongpu.advice.logs import cause
 from ongpu.advice.logs.rules import rules
 from ongpu.agent.store import Json
 from ongpu.model.findings import Finding, error
+from ongpu.model.fingerprints import Fingerprints
+from ongpu.model.masking import Mask
 from ongpu.model.status import Status
 from ongpu.model.units import show_memory
 from ongpu.model.usage import peak
-from ongpu.runs import left_home
+from ongpu.runs import left_home, read_only
 from ongpu.runs.measured import Measured
 from ongpu.sites.connection import Connection
 
@@ -39,6 +41,16 @@ def logs_of(agent: Connection, run_id: str) -> tuple[dict[str, bytes], bool]:
 def findings(agent: Connection, status: Status, facts: Json) -> list[Finding]:
     """The root cause first. `status` is as the run's record and the scheduler have it."""
     parts, is_whole = logs_of(agent, status.id)
+    mask = Mask(declared=msgspec.convert(facts["record"].get("secrets"), Fingerprints | None))
+    found = [mask.declared_in(one) for one in _from_its_logs(agent, status, facts, parts)]
+    if is_whole and is_open(status):
+        agent.call("sift.keep", run_id=status.id, findings=msgspec.to_builtins(found))
+    return found
+
+
+def _from_its_logs(
+    agent: Connection, status: Status, facts: Json, parts: dict[str, bytes]
+) -> list[Finding]:
     text, wants_gpu = b"\n".join(parts.values()), bool(status.request and status.request.gpus)
     if not is_open(status):
         known = {one.code for one in status.findings}
@@ -53,16 +65,15 @@ def findings(agent: Connection, status: Status, facts: Json) -> list[Finding]:
         first = _out_of_memory(agent, status) or changed(
             status.findings[0], evidence=first.evidence
         )
+    elif beside := read_only.instead_of(first, agent, status.id):
+        first = beside
     elif left := left_home.instead_of(first, agent, status.id):
         first = left
     elif is_plain:
         first = changed(first, message=f"{status.findings[0].message}; {first.message}")
     elif who:
         first = changed(first, message=f"{who}: {first.message}")
-    found = [first, *(one for one in rest if one.code != first.code), *status.findings[1:]]
-    if is_whole:
-        agent.call("sift.keep", run_id=status.id, findings=msgspec.to_builtins(found))
-    return found
+    return [first, *(one for one in rest if one.code != first.code), *status.findings[1:]]
 
 
 def _out_of_memory(agent: Connection, status: Status) -> Finding | None:

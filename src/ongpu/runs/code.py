@@ -8,7 +8,7 @@ from dataclasses import replace
 from ongpu.agent.store import Json
 from ongpu.model.findings import refuse
 from ongpu.model.progress import Progress
-from ongpu.model.tree import Code
+from ongpu.model.tree import Code, Stats
 from ongpu.model.units import counted, show_bytes
 from ongpu.runs.draft import Draft
 from ongpu.runs.proposal import Proposal
@@ -23,7 +23,7 @@ _STORED = ("file", "program")
 def with_code_sent(proposal: Proposal, progress: Progress, may_wait: bool = False) -> Proposal:
     """With `may_wait` nothing needs it before the run does, so a small edit goes with the run."""
     draft, agent = proposal.draft, proposal.agent
-    base, before, lost = _earlier(draft, agent)
+    base, before, stats, lost = _earlier(draft, agent)
     new = {name: entry for name, entry in draft.code.items() if before.get(name) != entry}
     doubtful = new | {n: x for n, x in draft.code.items() if x[1] in lost} if lost else new
     files = {digest: name for name, (kind, digest) in doubtful.items() if kind in _STORED}
@@ -47,7 +47,12 @@ def with_code_sent(proposal: Proposal, progress: Progress, may_wait: bool = Fals
     # What was sent counts, if a file has changed meanwhile.
     sent = dict(zip(missing, digests, strict=True))
     late = {n: (kind, sent[x]) for n, (kind, x) in doubtful.items() if sent.get(x, x) != x}
-    changes = {"base": base, "new": new | late, "gone": list(before.keys() - draft.code.keys())}
+    changes: Json = {
+        "base": base,
+        "new": new | late,
+        "gone": list(before.keys() - draft.code.keys()),
+    }
+    changes["stats"] = dict(draft.stats.items() - stats.items())
     code = draft.code | late if late else draft.code
     return replace(proposal, draft=replace(draft, code=code), changes=changes | {"files": with_it})
 
@@ -56,21 +61,21 @@ def remember(proposal: Proposal) -> None:
     """Once it is submitted: the next run need only say what differs from this one."""
     draft, agent = proposal.draft, proposal.agent
     if not (draft.sent or draft.job.in_place or proposal.rank):
-        home.cache(_name(draft, agent), (proposal.run_id, draft.code))
+        home.cache(_name(draft, agent), (proposal.run_id, draft.code, draft.stats))
         ahead.remember(agent, [{"op": "files.lost", "with": {"run_id": proposal.run_id}}])
 
 
 def _name(draft: Draft, agent: Connection) -> str:
-    return f"sent/{home.key_of(draft.home / agent.site.address)}"
+    return f"last-sent/{home.key_of(draft.home / agent.site.address)}"
 
 
-def _earlier(draft: Draft, agent: Connection) -> tuple[str | None, Code, set[str]]:
-    """The project's last run there, if the site has it still; its code; and what a purge took."""
+def _earlier(draft: Draft, agent: Connection) -> tuple[str | None, Code, Stats, set[str]]:
+    """The project's last run there, if the site has it still; its files; and what a purge took."""
     if not draft.sent and draft.code and (last := home.cached(_name(draft, agent))):
         lost: list[str] | None = agent.call("files.lost", run_id=last[0])
         if lost is not None:
-            return last[0], last[1], set(lost)
-    return None, {}, set()
+            return last[0], last[1], last[2], set(lost)
+    return None, {}, {}, set()
 
 
 def _is_a_small_edit(draft: Draft, files: dict[str, str]) -> bool:
@@ -99,4 +104,5 @@ def _still_has(draft: Draft, name: str, digest: str) -> bool:
 
 
 def as_changes(proposal: Proposal) -> Json:
-    return proposal.changes or {"base": None, "new": proposal.draft.code, "gone": [], "files": {}}
+    whole: Json = {"new": proposal.draft.code, "stats": proposal.draft.stats}
+    return proposal.changes or whole | {"base": None, "gone": [], "files": {}}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import posixpath
 import tempfile
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -10,10 +11,11 @@ from typing import Literal
 
 import msgspec
 
-from ongpu.agent import multiply
+from ongpu.agent import multiply, workspace
 from ongpu.agent.store import Json, loads
 from ongpu.environments.needs import Needs
 from ongpu.launchers.evidence import Evidence
+from ongpu.model.credentials import is_a_home
 from ongpu.model.findings import Error, Finding, error, warning
 from ongpu.model.job import Environment, Job
 from ongpu.model.progress import Progress
@@ -130,17 +132,19 @@ class _Doctor(Progress):
         yield from results
         if all(check.result != "failed" for check in results):
             with contextlib.suppress(Error):
-                clean.remove([run])
+                clean.remove([clean.Candidate(run)])
 
     def _draft(self, in_project: bool) -> Draft:
         """In a folder that is no project, such as a home, nothing is walked or sent."""
         project = Project.find(None, self.job.file)
         is_one = project.job_file or any(os.path.exists(project.root / n) for n in _PROJECT_MARKS)
+        is_one = is_one and not is_a_home(project.root)
         with tempfile.TemporaryDirectory() as empty:
             job = replace(self.job, folder=None if in_project and is_one else empty)
             found = draft(job, self.agent, force=True, needs_command=False)
         # By way of the run's folder, since the root may lie elsewhere on the node.
-        script = f"{{run_dir}}/../../../agent/{bundle.version()}/ongpu_agent/multiply.py"
+        root = posixpath.relpath("/", f"{workspace.top_of('', 'run')}/{workspace.WORK}")
+        script = f"{{run_dir}}/{root}/agent/{bundle.version()}/ongpu_agent/multiply.py"
         resources = found.job.settings.get("resources", {}) | {
             "time": self.job.resources.time or "10m",
             "nodes": 1,

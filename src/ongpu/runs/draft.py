@@ -17,7 +17,7 @@ from ongpu.model.findings import Finding, choose_from, error, nearest, refuse, w
 from ongpu.model.job import Environment, Job, Variant, layer_of
 from ongpu.model.settings import Layer
 from ongpu.model.status import Git, Serves
-from ongpu.model.tree import Code, Tree
+from ongpu.model.tree import Code, Stats, Tree
 from ongpu.project import git, snapshot
 from ongpu.project.root import Project
 from ongpu.runs import lookup, placing, script, stated_inputs
@@ -62,6 +62,8 @@ class Draft:
     before: Before | None = None
     after: str | None = None
     inputs_before: dict[str, str] = field(default_factory=dict)  # their keys, for a rerun
+    stats: Stats = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
 
 
 def draft(
@@ -112,16 +114,17 @@ def draft(
             agent.call("machine.existing", path=job.in_place, key="--in-place"),
             ".",
         )
-        tree = Tree({}, lambda name: agent.read(posixpath.join(in_place, name)))
+        tree = Tree({}, lambda name, most: agent.read(posixpath.join(in_place, name), most))
     else:
         in_place, subfolder = None, project.subfolder
         tree = snapshot.take(project.root, force, stated_inputs.not_code(merged, project.root))
+        findings += tree.findings
         findings += snapshot.links_out(tree.code) if site.ssh else []
         words = merged["command"] = script.made_portable(words, project)
         merged |= {"resume_command": script.made_portable(resume, project)} if resume else {}
     filled = command.fill(words, merged.get("parameters", {}))
     main, inputs = script.main_file(filled, subfolder), list(merged.get("data", {}))
-    if not job.from_run or (main and tree.read(main) is not None):
+    if not job.from_run or (main and tree.has(main)):
         findings += script.absent(filled, subfolder, tree, inputs)
     if serves == "cells":
         findings += script.no_notebook(filled, main, tree)
@@ -147,7 +150,22 @@ def draft(
         evidence=evidence.gather(filled, main, subfolder, tree),
     )
     after = job.after and lookup.find(job.after, near=agent).id
-    return Draft(stored, tree.code, project.root, (*findings, *noticed), after=after)
+    return Draft(
+        stored,
+        tree.code,
+        project.root,
+        (*findings, *noticed),
+        after=after,
+        stats=tree.stats,
+        left_out=tree.left_out,
+    )
+
+
+def merged_settings(job: Job, project: Project, site: config.Site) -> Layer:
+    written = {key: value for key, value in project.settings().items() if key != "uploads"}
+    own = written.pop("on", {}).get(site.name, {})
+    given = stated_inputs.from_the_root(layer_of(job), project.subfolder)
+    return settings.merge(site.defaults, written, own, given)
 
 
 def _read_by_prepare(merged: Layer, subfolder: str, tree: Tree) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import msgspec
 
 from ongpu.agent.store import Json
-from ongpu.model.findings import Error, Finding, refuse
+from ongpu.model.findings import Error, Finding, info, refuse
 from ongpu.model.stack import Installed
 from ongpu.runs import lookup, observe
 from ongpu.sites import config
@@ -61,5 +61,7 @@ def remove(prefixes: list[str], site: str | None) -> tuple[list[str], list[Findi
                     if prefixes:
                         raise
                     findings.append(problem.findings[0].as_warning())
-            agent.call("envs.drop_downloads")
+            for folder in agent.call("envs.drop_downloads"):
+                message = f"{folder} on {name} stays, since nothing shows that ongpu made it"
+                findings.append(info("not-removed", message, "remove it, if it is not yours"))
     return removed, findings

@@ -31,7 +31,13 @@ def _proposal(behalf: Proposal, name: str, cpus: int, time: str) -> Proposal:
     # The run's other choices are for a GPU partition. A size of ours gives way to the limits.
     stated = {"gpus": "0", "account": behalf.placed.request.account, **agent.site.build_resources}
     stated = {key: value for key, value in stated.items() if value}
-    words = [agent.machine.python, "-IS", agent.machine.agent, "errand", "{run_dir}/.."]
+    words = [
+        agent.machine.python,
+        "-IS",
+        agent.machine.agent,
+        "errand",
+        agent.path("runs", "{run_id}"),
+    ]
     for size in ({"cpus": cpus, "time": time}, {"cpus": 1}):
         own = {"name": name, "command": words, "resources": size | stated}
         own["secrets"] = settings.get("secrets", [])

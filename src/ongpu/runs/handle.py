@@ -8,10 +8,10 @@ import msgspec
 
 from ongpu import schedulers
 from ongpu.agent.store import loads
-from ongpu.model.findings import Error, Finding
+from ongpu.model.findings import Error, Finding, info
 from ongpu.model.status import Group, Record, Status
 from ongpu.runs import index
-from ongpu.runs.observe import status_of
+from ongpu.runs.observe import DAMAGED, status_of
 from ongpu.sites.connection import UNREACHABLE, Connection
 
 CANCEL_WAIT = 15  # a little over the time that a command gets to end by itself
@@ -53,11 +53,20 @@ class Handle:
             return last_known(self.id, self.agent.site.name, problem.findings[0])
 
     def cancel(self) -> tuple[Status, Finding | None]:
-        if (status := self.status()).is_final:
-            return status, None
+        try:
+            if (status := self.status()).is_final:
+                return status, None
+        except Error as problem:
+            if problem.code == DAMAGED:  # its supervisor may still see the mark
+                self.agent.call("runs.mark_cancelled", run_id=self.id)
+            raise
         self.agent.call("runs.cancel", run_id=self.id)
         facts = self.agent.call("runs.facts", run_id=self.id)
-        trouble = schedulers.named(self.agent.site.scheduler).cancel(self.agent, facts)
+        trouble: Finding | None
+        if facts["finishing"]:  # a removal would only cut its outputs short
+            trouble = info("no-effect", f"{self.id} has finished, and its outputs are on their way")
+        else:
+            trouble = schedulers.named(self.agent.site.scheduler).cancel(self.agent, facts)
         deadline = time.monotonic() + CANCEL_WAIT
         with contextlib.suppress(Error):
             while not (status := self.status()).is_final and time.monotonic() < deadline:

@@ -15,11 +15,18 @@ class Entry(msgspec.Struct):
     project: str | None = None  # its root on this machine
     last: Status | None = None
     format: int = 1
+    from_run: str | None = None
+    caller: str | None = None  # the hash of the API's token, if that submitted it
 
 
-def note(run_id: str, site: str, project: Path) -> None:
-    home.remember(f"runs/{run_id}", msgspec.to_builtins(Entry(site, str(project))))
+def note(run_id: str, known: Entry, project: Path) -> None:
+    home.remember(f"runs/{run_id}", msgspec.to_builtins(known) | {"project": str(project)})
     home.save(_runs_of(project) / f"{time.time_ns()}-{run_id}", b"")
+
+
+def note_caller(run_id: str, site: str, caller: str | None) -> None:
+    known = msgspec.structs.replace(entry(run_id) or Entry(site), caller=caller)
+    home.remember(f"runs/{run_id}", msgspec.to_builtins(known))
 
 
 def entry(run_id: str) -> Entry | None:
@@ -42,7 +49,8 @@ def forget(run_id: str) -> None:
     home.forget(f"runs/{run_id}")
     for kind in ("pulled", "ports"):
         home.forget(f"{kind}/{run_id}")
-    for path in (home.state() / "edits").glob(f"{run_id}-*"):
+    own = (f"edits/{run_id}-*", f"pulled/{run_id}_[0-9]*", f"pulled/.{run_id}.*")
+    for path in (path for pattern in own for path in home.state().glob(pattern)):
         path.unlink(missing_ok=True)
     if known and known.project:
         for path in _runs_of(Path(known.project)).glob(f"*-{run_id}"):
@@ -51,6 +59,10 @@ def forget(run_id: str) -> None:
 
 def ids() -> list[str]:
     return [name.removesuffix(".json") for name in store.names_in(str(home.state() / "runs"))]
+
+
+def entries() -> dict[str, Entry]:
+    return {run_id: known for run_id in ids() if (known := entry(run_id))}
 
 
 def latest_first(project: Path) -> list[str]:

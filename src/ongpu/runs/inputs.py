@@ -17,8 +17,9 @@ from ongpu.agent.store import Json, Refusal, dumps
 from ongpu.data import supply
 from ongpu.data.feed import Feed, Folder
 from ongpu.environments import activation
+from ongpu.model import credentials
 from ongpu.model.data import Source, is_under, source_of
-from ongpu.model.findings import Error, Finding, nearest, refuse, warning
+from ongpu.model.findings import Error, Finding, error, nearest, refuse, warning
 from ongpu.model.job import Environment
 from ongpu.model.progress import Progress
 from ongpu.model.units import counted, show_bytes
@@ -28,6 +29,7 @@ from ongpu.runs.proposal import Proposal
 from ongpu.runs.pull import CUT
 from ongpu.sites.connection import Connection
 
+_DATED = "with times"  # in a key, since the copies that format 1 made have lost their files' times
 _OF_THIS_MACHINE = re.compile(r"(\w+://([^/]*@)?(localhost|127\.|\[::1\]|0\.0\.0\.0)|file:|[/.~])")
 
 
@@ -42,7 +44,7 @@ def with_inputs(proposal: Proposal, progress: Progress) -> Proposal:
 
 
 def state_of(agent: Connection, key: str) -> Json:
-    found: Json = agent.call("staged.states", keys=[key])[0]
+    found: Json = agent.call("staged.state", key=key)
     return found
 
 
@@ -50,6 +52,7 @@ class _Input:
     def __init__(self, proposal: Proposal, path: str, source: Source, progress: Progress) -> None:
         self.proposal, self.agent, self.progress = proposal, proposal.agent, progress
         self.path, self.source = path, source
+        self.name: str | None = None  # the key that follows from its source
         self.order: Json = {"label": str(source), "inner": "", "setting": None}
         self.order |= {"sha256": source.sha256, "extract": source.extract}
 
@@ -61,10 +64,10 @@ class _Input:
             return entry | {"key": key_of(full), "on_site": full, "inner": posixpath.basename(full)}
         before = self.proposal.draft.inputs_before.get(self.path)
         if before and (found := state_of(self.agent, before))["state"] == "ready":
-            self.order["key"] = before
+            self.order["key"] = before = found["key"]
         else:
             found = getattr(self, f"_{self.source.kind}")()
-        if before not in (None, self.order["key"]):
+        if before not in (None, self.order["key"], self.name):
             message = f"{self.path}: that run's copy is gone, and {self.source} has changed"
             self.progress.notice(warning("data-changed", message))
         size = f"{counted(found['files'], 'file')}, {show_bytes(found['bytes'])}"
@@ -77,8 +80,9 @@ class _Input:
     def _look(self, family: object, *version: object) -> Json | None:
         """Names it. Returns its state if it is whole, and else says that staging begins."""
         own = (family, self.source.sha256, self.source.extract)
-        self.order |= {"family": key_of(family), "key": key_of(*own, *version)}
-        found = state_of(self.agent, self.order["key"])
+        self.name = key_of(*own, *version)
+        found = state_of(self.agent, self.name)
+        self.order |= {"family": key_of(family), "key": found["key"]}
         if found["state"] == "ready":
             return found
         again = "it has lost files, as in a scratch purge; " * (found["state"] == "damaged")
@@ -141,7 +145,10 @@ class _Input:
         path = self.proposal.draft.home / os.path.expanduser(self.source.where)
         self.progress.detail(f"looking through {self.source}")
         feed = Folder(path)
-        return self._look(os.path.abspath(path), feed.manifest) or self._stage(feed)
+        if feed.kept_home:
+            fix = "to send one, name it as an input of its own"
+            self.progress.notice(credentials.kept_home(feed.kept_home, fix))
+        return self._look(os.path.abspath(path), feed.manifest, _DATED) or self._stage(feed)
 
     def _bucket(self) -> Json:
         from ongpu.data.buckets import Address, Login, open_store
@@ -150,20 +157,19 @@ class _Input:
         self.progress.step(f"listing {self.source}")
         feed = Bucket(open_store(Address.parse(self.source.where), Login()))
         self._let_the_site_try(feed.store.endpoint)
-        return self._look((feed.store.endpoint, self.source.where), feed.manifest) or self._stage(
-            feed
-        )
+        return self._look(
+            (feed.store.endpoint, self.source.where), feed.manifest, _DATED
+        ) or self._stage(feed)
 
     def _run(self) -> Json:
         run_id, _, path = self.source.where.partition("/")
         try:
             run = lookup.find(run_id, near=self.agent)
         except Error:  # by its whole id, what was staged outlives the run
-            if found := self._look(("run", run_id, path)):
+            family = ("run", run_id, path)
+            if found := self._look(family, _DATED) or self._look(family):
                 return found
             raise
-        if found := self._look(("run", run.id, path)):
-            return found
         status = run.status()
         if status.runs:
             raise refuse("bad-data", f"{run.id} has many runs", f"name one, like run:{run.id}_0")
@@ -180,10 +186,16 @@ class _Input:
             )
             raise refuse("bad-data", f"{self.path}: {run.id} has no output {path}".strip(), fix)
         if feed.cut:
-            self.progress.notice(
-                warning("unfinished-output", CUT.format(run.id), None, feed.cut[:5])
+            fix = (
+                "name a whole file or folder of its outputs; or --force, to take these as they are"
             )
-        return self._stage(feed, copy=feed.folder if run.agent is self.agent else None)
+            torn = error("unfinished-output", CUT.format(run.id), fix, feed.cut[:5])
+            if not self.proposal.force:
+                raise Error(torn)
+            self.progress.notice(torn.as_warning())
+        return self._look(("run", run.id, path), _DATED) or self._stage(
+            feed, copy=feed.folder if run.agent is self.agent else None
+        )
 
 
 class Outputs(Feed):
@@ -193,6 +205,7 @@ class Outputs(Feed):
         found = run.agent.call("outputs.as_input", run_id=run.id, path=path)
         self.agent, self.folder, self.outputs = run.agent, found["folder"], found["outputs"]
         self.manifest, self.inner = found["manifest"], found["inner"]
+        self.stats = found["stats"]
         self.cut = [name for name in found["cut"] if not path or is_under(name, path)]
 
     def read(self, name: str, offset: int) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from ongpu.environments import failure
 from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.status import Record, Status
 from ongpu.model.units import show_memory, show_time
+from ongpu.runs import losses
 from ongpu.schedulers.base import Scheduler, Sighting
 from ongpu.sites.connection import Answer
 
@@ -82,6 +83,8 @@ def judge(site: str, facts: Json, scheduler: Scheduler, seen: dict[str, Sighting
         verdict = _ended(record, facts, scheduler)
     else:
         verdict = _live(facts, sighting, answered=seen is not None)
+    if is_over(facts) or facts["earlier"]:
+        verdict["findings"] = (*verdict.get("findings", ()), *losses.of(facts, verdict))
     count, started = facts["count"] or {}, facts["started_at"]
     last_sign = facts["heartbeat_at"] if is_over(facts) else facts["now"]
     elapsed = (facts["exit"] or {}).get("seconds", started and max(0, (last_sign or 0) - started))
@@ -168,6 +171,11 @@ def _ended(record: Record, facts: Json, scheduler: Scheduler) -> dict[str, Any]:
     code, stopped = ending.get("code"), ending.get("stopped")
     cause = stopped if stopped != "signal" else None
     noted = scheduler.recorded(facts) or Sighting(None, "ended")
+    if code is not None and not stopped and (code == 0 or (code <= 128 and not noted.finding)):
+        # It had finished. What the scheduler did while its outputs travelled changes nothing.
+        noted = Sighting(
+            None, "ended", finding=noted.finding if ending.get("lost_outputs") else None
+        )
     if stopped == "after" or (facts["after"] is False and not ending and not facts["cancelled_at"]):
         return {"state": "cancelled", "detail": f"{record.after} did not succeed"}
     if not noted.finding:  # which corrects all that was presumed before it
@@ -184,14 +192,14 @@ def _ended(record: Record, facts: Json, scheduler: Scheduler) -> dict[str, Any]:
         cause = None
     problem = [msgspec.convert(ending["problem"], Finding)] if ending.get("problem") else []
     if ending.get("lost_outputs"):
-        message = f"outputs are missing: {ending['lost_outputs']}"
-        problem.append(
-            noted.finding or error("file-transfer-failed", message, f"ongpu rerun {record.id}")
-        )
-        code = code or None  # a crash is still the first thing to tell
+        problem.append(noted.finding or losses.missing(facts))
+        if not (cause or stopped):
+            code = code or None  # a crash is still the first thing to tell
     elif noted.finding and not cause:
         cut_short = None if code is None else code or TERMINATED
         return {"state": "failed", "exit_code": cut_short, **_because([noted.finding])}
+    elif ending.get("unfinished"):
+        return {"state": "failed", **_because([losses.cut_off(ending)])}
     if code == 0 and (cause or stopped):
         code = TERMINATED
     if cause == "cancel":

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from ongpu.agent.store import Json
 from ongpu.environments.recipe import Lock
 from ongpu.model.findings import Error
 from ongpu.model.progress import Progress
-from ongpu.model.tree import Code
 from ongpu.runs import after, code, index, software
 from ongpu.runs.draft import Before
 from ongpu.runs.handle import Handle
@@ -38,7 +38,11 @@ def launch(proposal: Proposal, progress: Progress, detach: bool = False) -> Hand
     run = Handle(first.proposal.agent, proposal.run_id)
     with _ctrl_c_deferred(run):
         if not proposal.values:
-            index.note(run.id, run.agent.site.address, proposal.draft.home)
+            caller = proposal.ticket.caller if proposal.ticket else None
+            own = index.Entry(
+                run.agent.site.address, from_run=proposal.draft.job.from_run, caller=caller
+            )
+            index.note(run.id, own, proposal.draft.home)
         first.submit()
         code.remember(first.proposal)
         if others and (place := run.agent.call("runs.meeting_place", run_id=run.id)):
@@ -54,15 +58,14 @@ def launch(proposal: Proposal, progress: Progress, detach: bool = False) -> Hand
 @dataclass(frozen=True)
 class _Ready:
     proposal: Proposal
-    inherited: Code
+    inherited: Json  # the documents that list what came with --from, from another site
     start_from: str | None
 
     def submit(self) -> None:
         proposal, earlier = self.proposal, self.proposal.draft.after
         if earlier and not proposal.values:  # only now, since a build may have taken minutes
             proposal = replace(proposal, after_jobs=(*after.live_jobs(earlier, proposal.agent),))
-        inherited = {"inherited.json": self.inherited} if self.inherited else {}
-        submit(Papers(proposal), inherited, self.start_from)
+        submit(Papers(proposal), self.inherited, self.start_from)
 
 
 def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_Ready]:
@@ -95,7 +98,7 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
     return [first, *(_like(first.proposal, other) for other in pending)]
 
 
-def _start_of(one: Proposal, progress: Progress) -> tuple[Code, str | None]:
+def _start_of(one: Proposal, progress: Progress) -> tuple[Json, str | None]:
     if one.draft.job.from_run:
         from ongpu.runs import relay  # slow to import
 

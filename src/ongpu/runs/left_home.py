@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ongpu.agent.store import loads
 from ongpu.model.findings import Error, Finding, error
-from ongpu.model.status import group_of
-from ongpu.project.walk import travelling
+from ongpu.model.status import IN_A_RUN, group_of
+from ongpu.project.walk import Walk
 from ongpu.runs import index, script
 from ongpu.sites.connection import Connection
 
@@ -43,12 +43,12 @@ def instead_of(found: Finding, agent: Connection, run_id: str) -> Finding | None
     main = script.main_file(job["settings"]["command"], job["subfolder"]) or ""
     paths = [
         posixpath.normpath(posixpath.join("" if in_work else base, name))
-        for name, in_work in (re.subn(r"^/.*/runs/[^/]+/work/", "", x) for x in _named(said))
+        for name, in_work in (re.subn(f"^/.*{IN_A_RUN}", "", x) for x in _named(said))
         for base in (job["subfolder"], posixpath.dirname(main), "")
     ]
     try:
         here = [x for x in paths if not x.startswith(("/", "../")) and (root / x).exists()]
-        code = dict.fromkeys(travelling(root), ("file", "")) if here else {}
+        code = dict.fromkeys(Walk(root), ("file", "")) if here else {}
     except (OSError, ValueError, Error):
         return None
     path = next((one for one in here if not script.travels(one, code)), None)

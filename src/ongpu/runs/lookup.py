@@ -71,12 +71,12 @@ def on_each_site(
 
 
 def listing(
-    site: str | None, latest: int | None, seconds: int | None = None
+    site: str | None, latest: int | None, seconds: int | None = None, only: list[str] | None = None
 ) -> tuple[list[Status], list[Finding]]:
     """The latest runs and every live one, oldest first."""
-    answers, failures = on_each_site(lambda agent: listed(agent, latest), site, seconds)
+    answers, failures = on_each_site(lambda agent: listed(agent, latest, only), site, seconds)
     runs = {status.id: status for found in answers.values() for _, status in found}
-    for run_id in index.ids() if failures else ():
+    for run_id in (index.ids() if only is None else only) if failures else ():
         entry = index.entry(run_id)
         if entry and entry.site in failures and run_id not in runs:
             runs[run_id] = last_known(run_id, entry.site.partition("/")[0], failures[entry.site])

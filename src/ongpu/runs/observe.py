@@ -1,7 +1,10 @@
 """Ask the scheduler only what the run folders cannot tell, and close runs that left no record."""
 
+import msgspec
+
 from ongpu import schedulers
 from ongpu.agent.store import Json
+from ongpu.model.findings import Error, Finding, refuse
 from ongpu.model.status import Status
 from ongpu.runs import index
 from ongpu.runs.judge import (
@@ -15,28 +18,52 @@ from ongpu.runs.judge import (
 )
 from ongpu.runs.together import summed
 from ongpu.schedulers.base import Scheduler, Sighting
-from ongpu.sites.connection import Connection
+from ongpu.sites.connection import UNREACHABLE, Connection
 
+DAMAGED = "damaged-run"
+_UNREADABLE = (msgspec.ValidationError, KeyError, TypeError, AttributeError)
 MOST_READ = 20  # runs whose logs one list may have read, for their causes
 
 
 def status_of(agent: Connection, facts: Json) -> Status:
-    if facts["record"]["format"] > 1:
-        raise newer_format(facts["id"])
-    return _statuses(agent, [facts])[0]
+    try:
+        if facts["record"]["format"] > 1:
+            raise newer_format(facts["id"])
+        return _statuses(agent, [facts])[0]
+    except _UNREADABLE as problem:
+        message = f"the record of {facts['id']} on the site is damaged"
+        raise refuse(DAMAGED, message, f"ongpu clean {facts['id']}", [repr(problem)]) from None
 
 
-def listed(agent: Connection, latest: int | None) -> list[tuple[Json, Status]]:
+def listed(
+    agent: Connection, latest: int | None, only: list[str] | None = None
+) -> list[tuple[Json, Status]]:
     """The latest runs and every live one. Looking also closes those that are gone."""
-    runs = agent.call("runs.listing", latest=latest)
-    known = [facts for facts in runs if facts["record"]["format"] == 1]
-    found = list(zip(known, _statuses(agent, known), strict=True))
-    for facts in (facts for facts in runs if facts["record"]["format"] > 1):
-        why = newer_format(facts["id"]).findings[0].as_warning()
-        told: Json = {"reason": why.code, "detail": why.message, "findings": (why,)}
-        own = {"id": facts["id"], "site": agent.site.name, "submitted_at": facts["created_at"]}
-        found.append((facts, Status(state="unknown", **own | told)))
-    return found
+    runs = agent.call("runs.listing", latest=latest, only=only)
+    if agent.site.host and latest:  # which closes what a crash has left of other hosts' runs
+        agent.call("cleaning.parts", run_id=None)
+    known = [facts for facts in runs if facts.get("record", {}).get("format") == 1]
+    try:
+        statuses = {one.id: one for one in _statuses(agent, known)}
+    except (Error, *_UNREADABLE) as problem:  # then each by itself, to find the one at fault
+        if isinstance(problem, Error) and problem.code in UNREACHABLE:
+            raise
+        statuses = {}
+    return [(facts, statuses.get(facts["id"]) or _alone(agent, facts)) for facts in runs]
+
+
+def _alone(agent: Connection, facts: Json) -> Status:
+    try:
+        if "problem" in facts:
+            raise Error(msgspec.convert(facts["problem"], Finding))
+        return status_of(agent, facts)
+    except Error as problem:
+        if problem.code in UNREACHABLE:
+            raise
+        why = problem.findings[0].as_warning()
+    told: Json = {"reason": why.code, "detail": why.message, "findings": (why,)}
+    own = {"id": facts["id"], "site": agent.site.name, "submitted_at": facts["created_at"]}
+    return Status(state="unknown", **own | told)
 
 
 def _statuses(agent: Connection, runs: list[Json]) -> list[Status]:

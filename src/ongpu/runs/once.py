@@ -14,7 +14,7 @@ from itertools import count
 from ongpu.model.findings import Error, refuse
 from ongpu.model.progress import Progress
 from ongpu.model.status import Ticket
-from ongpu.runs import choosing, lookup
+from ongpu.runs import choosing, index, lookup
 from ongpu.runs.handle import Handle
 from ongpu.runs.proposal import Proposal, new_id
 
@@ -23,11 +23,11 @@ _under_way: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakVal
 _table = threading.Lock()
 
 
-def ticket(key: str, scope: str, request: object) -> Ticket:
+def ticket(key: str, scope: str, request: object, caller: str | None) -> Ticket:
     def digest(*parts: object) -> str:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
-    return Ticket(digest(scope, key), digest(request))
+    return Ticket(digest(scope, key), digest(request), caller)
 
 
 def turn_of(own: Ticket) -> threading.Lock:
@@ -44,9 +44,11 @@ def launch(own: Ticket, name: str, proposed: Proposed) -> tuple[Handle, bool]:
             ranked = [_stamped(one, run_id, own) for one in proposed()]
             return choosing.launch_first(ranked, Progress(), detach=True), True
         if earlier[1] == own:
+            index.note_caller(run_id, earlier[0].agent.site.address, own.caller)
             return earlier[0], False
-        if earlier[1] and earlier[1].key == own.key:
-            message = f"that key has made {run_id}, from another request"
+        # Another token's keys are its own. One with no token's mark may be of this caller's past.
+        if earlier[1] and earlier[1].key == own.key and earlier[1].caller in (None, own.caller):
+            message = "that key has made a run already, from another request"
             raise refuse("key-reused", message, "give each new request a new key")
     raise AssertionError("ids do not run out")
 

@@ -6,10 +6,12 @@ from functools import cached_property
 
 import msgspec
 
+from ongpu.agent import folder, workspace
 from ongpu.agent.store import Json
 from ongpu.environments import activation
 from ongpu.launchers.evidence import HUBS
 from ongpu.model import command
+from ongpu.model.fingerprints import fingerprints
 from ongpu.model.patterns import output_rules
 from ongpu.model.status import Record
 from ongpu.model.units import parse_time
@@ -113,6 +115,7 @@ class Papers:
             of="scale" if run.values else None,
             values=run.values,
             ticket=run.ticket,
+            secrets=fingerprints(run.secrets.values()),
         )
 
     @property
@@ -174,7 +177,8 @@ class Papers:
 
     @property
     def _work(self) -> str:
-        return self.run.draft.job.in_place or f"{self._folder}/work"
+        top = workspace.top_of(self._root, self.folder_name)
+        return self.run.draft.job.in_place or f"{top}/{workspace.WORK}"
 
     def _agent_words(self, verb: str) -> list[str]:
         return [
@@ -251,7 +255,7 @@ class Papers:
             "paths": activation.paths(stated.paths),
         }
         return {
-            "format": 1,
+            "format": folder.FORMAT,
             "work": self._work,
             "cwd": posixpath.normpath(posixpath.join(self._work, job.subfolder)),
             "command": self._words(),

@@ -47,7 +47,7 @@ def _state(proposal: Proposal) -> tuple[str, bool]:
         found = state_of(proposal.agent, key)
         now = {name: code.get(name, ("", ""))[1] for name in found.get("rewrote", ())}
         if now == found.get("rewrote", {}):
-            return key, found["state"] == "ready"
+            return found["key"], found["state"] == "ready"
         key = key_of(key, now)
 
 
@@ -182,7 +182,7 @@ class _Preparation:
 
 def _remove(run: Handle) -> None:
     with contextlib.suppress(Error):
-        run.agent.call("runs.remove", run_id=run.id)
+        run.agent.call("cleaning.remove", run_id=run.id)
     index.forget(run.id)
 
 

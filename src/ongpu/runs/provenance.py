@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,46 +10,51 @@ from typing import Any
 import msgspec
 import tomlkit
 
-from ongpu.agent.store import loads
+from ongpu.agent.store import Json, loads
 from ongpu.environments.recipe import Lock
+from ongpu.model.fingerprints import Fingerprints
+from ongpu.model.masking import Mask, is_a_secret, secrets_in
 from ongpu.runs.handle import Handle
-
-HIDDEN = "(hidden)"
-_NAME = (
-    r"(?:(?-i:[_-]KEY)|(?:api|access|private)[_-]?key|token|secret|passw(?:or)?d|credentials?)"
-    r"(?![a-z])[\w-]*"
-)
-_GIVEN = re.compile(
-    rf"""(?i)({_NAME}\\?["']? ?[:=] ?\\?["']?|--[\w-]*?{_NAME} )"""
-    r"""([^\s"'\\,]*[a-z][^\s"'\\,]{3,})"""
-)
 
 
 @dataclass(frozen=True)
 class Provenance:
     job_file: str
     packages: list[str]
-    secrets: tuple[str, ...]  # their values, where this machine knows them
+    masked: Mask
 
-    def masked(self, text: str) -> str:
-        """By its ends too, since a long line may have been cut in the middle of one."""
-        for word in sorted({x for one in self.secrets for x in one.split()}, key=len, reverse=True):
-            if len(word) >= 4:
-                start, end = re.escape(word[:10]), re.escape(word[-10:])
-                text = re.sub(
-                    rf"{start}\S*(?= \.\.\. )|(?<= \.\.\. )\S*{end}",
-                    HIDDEN,
-                    text.replace(word, HIDDEN),
-                )
-        text = re.sub(r"(?<=://)[^/\s@]+@|(?<=[?&])((?:X-Amz-)?[Ss]ig\w*=)[^&\s\"']+", HIDDEN, text)
-        return _GIVEN.sub(rf"\1{HIDDEN}", text)
+
+def mask_of(run: Handle) -> Mask:
+    return _mask(*(_document(run, name) for name in ("job", "run")))
+
+
+def _document(run: Handle, name: str) -> Json:
+    found: Json = loads(run.agent.read(f"runs/{run.id}/{name}.json") or b"{}")
+    return found
+
+
+def _mask(job: Json, record: Json) -> Mask:
+    settings = job.get("settings", {})
+    declared = msgspec.convert(record.get("secrets"), Fingerprints | None)
+    # A run of format 1 has no fingerprints, and then only this shell can tell.
+    known = [] if declared else [os.environ.get(name, "") for name in settings.get("secrets", ())]
+    for name, value in _named_values(settings, record):
+        known += [value] if is_a_secret(name, value) else secrets_in(value)
+    return Mask(tuple(known), declared)
+
+
+def _named_values(settings: Json, record: Json) -> Iterator[tuple[str, str]]:
+    yield from settings.get("environment", {}).get("variables", {}).items()
+    yield from (settings.get("parameters", {}) | (record.get("values") or {})).items()
+    for before, word in pairwise(("", *record.get("command", ()))):
+        name, has_value, value = word.partition("=")
+        if has_value and re.fullmatch(r"[\w.+-]+", name):
+            yield name, value
+        yield before if before.startswith("--") and "=" not in before else "", word
 
 
 def provenance_of(run: Handle) -> Provenance:
-    job, lock, record = (
-        loads(run.agent.read(f"runs/{run.id}/{name}.json") or b"{}")
-        for name in ("job", "lock", "run")
-    )
+    job, lock, record = (_document(run, name) for name in ("job", "lock", "run"))
     settings: dict[str, Any] = job.get("settings", {})
     if record.get("of") == "sweep":
         settings["parameters"] = settings.get("parameters", {}) | record["values"]
@@ -62,10 +68,5 @@ def provenance_of(run: Handle) -> Provenance:
         *conda,
         *(locked.pip or ()),
     ]
-    variables = settings.get("environment", {}).get("variables", {})
-    words = settings.get("command", ())
-    values = [os.environ.get(name, "") for name in settings.get("secrets", ())]
-    values += [value for name, value in variables.items() if re.search(_NAME, name, re.I)]
-    values += [b for a, b in pairwise(words) if re.fullmatch(rf"--[\w-]*?{_NAME}", a, re.I)]
     text = tomlkit.dumps({key: value for key, value in settings.items() if value})
-    return Provenance(text, list(filter(None, packages)), tuple(values))
+    return Provenance(text, list(filter(None, packages)), _mask(job, record))

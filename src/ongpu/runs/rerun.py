@@ -10,7 +10,7 @@ from ongpu.model import settings
 from ongpu.model.findings import refuse
 from ongpu.model.job import Job, layer_of
 from ongpu.model.status import Group, Record, group_of
-from ongpu.model.tree import Code
+from ongpu.model.tree import Code, Stats
 from ongpu.project.root import Project
 from ongpu.runs import index, lookup, stated_inputs
 from ongpu.runs.draft import Before, Draft, Stored, check_parameters
@@ -20,9 +20,9 @@ from ongpu.runs.judge import newer_format
 
 def redraft(run: Handle, changes: Job) -> Draft:
     runs = run.status().runs or ()  # refuses a run that is gone, or of a newer format
-    record, job, code, lock = (
+    record, job, code, lock, stats = (
         run.agent.read(f"runs/{run.id}/{name}")
-        for name in ("run.json", "job.json", "code.json", "lock.json")
+        for name in ("run.json", "job.json", "code.json", "lock.json", "stats.json")
     )
     if started := next((one for one in runs if one.node), None):
         lock = run.agent.read(f"runs/{started.id}/lock.json")
@@ -56,6 +56,7 @@ def redraft(run: Handle, changes: Job) -> Draft:
         msgspec.convert(loads(code), Code),
         Path(entry.project) if entry and entry.project else Project.find().root,
         sent=True,
+        stats=msgspec.convert(loads(stats or b"{}"), Stats),
         before=before,
         inputs_before={x["path"]: x["key"] for x in staged if x["path"] not in given["data"]},
         after=changes.after and lookup.find(changes.after, near=run.agent).id,

@@ -14,6 +14,7 @@ from ongpu.model.tree import Code, Tree
 from ongpu.project.root import Project
 
 _PYTHON = re.compile(r"python[\d.]*")
+LARGEST_NOTEBOOK = 100 << 20
 _SCRIPTS = (".py", ".sh", ".ipynb")
 
 
@@ -77,11 +78,15 @@ def absent(
 def no_notebook(words: Sequence[str], main: str | None, tree: Tree) -> list[Finding]:
     if words[1:]:
         return [error("bad-option", "a notebook takes no arguments", "give it variables, with -e")]
+    data = (main and tree.read(main, LARGEST_NOTEBOOK + 1)) or b'{"nbformat": 4}'
+    if len(data) > LARGEST_NOTEBOOK:
+        message = f"{main} is over {LARGEST_NOTEBOOK >> 20} MB"
+        return [error("bad-option", message, "clear its outputs in Jupyter")]
     try:
-        document = json.loads((main and tree.read(main)) or b'{"nbformat": 4}')
+        document = json.loads(data)
         document["nbformat"]
         language = document.get("metadata", {}).get("kernelspec", {}).get("language", "python")
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         fix = "open it in Jupyter; a merge conflict or a saved web page breaks one"
         return [error("bad-option", f"{main} cannot be read as a notebook", fix)]
     message = f"{main} is in {language}, and ongpu's kernel is Python"
@@ -105,7 +110,7 @@ def _missing(main: str, words: Sequence[str], subfolder: str, tree: Tree) -> Fin
     if main.startswith("../") and tree.code:
         fix = "put an ongpu.toml, even an empty one, in the folder that holds all of your code"
         return error("file-not-shipped", f"{main} is outside the project", fix)
-    if tree.read(main) is not None:
+    if tree.has(main):
         if not tree.code or travels(main, tree.code):
             return None
         message = f"{main} is ignored, so it would not travel"

@@ -179,6 +179,8 @@ class _Choice:
     def _look(self, recipe: Recipe) -> Software:
         found = self.agent.call("envs.state", key=recipe.key)
         ready = found["state"] == "ready"
+        if found["key"] != recipe.key:  # it has lost files, and runs are still using it
+            recipe = replace(recipe, known_key=found["key"])
         # An image's libraries may lie where only its entry point knows.
         findings = self._judge(found["installed"], not self.stated.image) if ready else []
         return Software(self.stated, self.needs, recipe.switch_on, recipe, found, tuple(findings))

@@ -69,7 +69,7 @@ def _look_again(run: Handle, facts: Json, answer: Answer) -> str:
         raise Doubt(error("scheduler-unreachable", message, check, said))
     if sighting and facts["events"]:  # HTCondor took it, and it has ended already
         return job
-    if agent.call("runs.withdraw", run_id=run.id):
+    if agent.call("cleaning.withdraw", run_id=run.id):
         index.forget(run.id)
         if refusal:
             raise Error(refusal)

@@ -154,7 +154,7 @@ def _travelling(submission: Submission) -> dict[str, object]:
     if submission.request.nodes > 1:  # whose universe is the parallel one
         found.pop("universe", None)
     if submission.retries:  # what an attempt has streamed home goes out again with the next
-        inputs.append("stream")
+        inputs += ["stream", "salvage"]
         found["when_to_transfer_output"] = "ON_EXIT_OR_EVICT"
     return found | {
         "should_transfer_files": "YES",
@@ -165,4 +165,5 @@ def _travelling(submission: Submission) -> dict[str, object]:
         "erase_output_and_error_on_restart": "false",
         "stream_output": "true",
         "stream_error": "true",
+        "want_io_proxy": "true",  # for Chirp, by which a job that is stopped sends its outputs
     }

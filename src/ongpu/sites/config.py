@@ -196,6 +196,14 @@ def _checked(name: str, layer: Layer) -> Site:
 
 def update(name: str, changes: dict[tuple[str, ...], Any]) -> None:
     """Set keys, or with None remove them. The user's own comments in the file stay."""
+    home.save(path_of(name), _changed(name, changes)[1].encode())
+
+
+def preview(name: str, changes: dict[tuple[str, ...], Any]) -> Site:
+    return _changed(name, changes)[0]
+
+
+def _changed(name: str, changes: dict[tuple[str, ...], Any]) -> tuple[Site, str]:
     import tomlkit
 
     path = path_of(name)
@@ -211,8 +219,8 @@ def update(name: str, changes: dict[tuple[str, ...], Any]) -> None:
         else:
             table[at[-1]] = value
     plain = {key: value for key, value in document.unwrap().items() if key != "format"}
-    _checked(name, settings.validate(plain, RULES, "bad-option", ".".join))
-    home.save(path, tomlkit.dumps(document).encode())
+    site = _checked(name, settings.validate(plain, RULES, "bad-option", ".".join))
+    return site, tomlkit.dumps(document)
 
 
 def remove(name: str) -> None:

@@ -12,16 +12,16 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter
 from itertools import chain, takewhile
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import msgspec
 
 from ongpu.agent import wire
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, refuse, result_of
-from ongpu.sites import bundle, early, ssh
+from ongpu.sites import bundle, deadline, early, ssh
 from ongpu.sites.config import Site
 
 # The system's own comes first: it is on the compute nodes too, and needs no module.
@@ -89,11 +89,12 @@ class Connection:
     def ask(self, *argv: str) -> Answer:
         return msgspec.convert(self.call("programs.ask", argv=argv), Answer)
 
-    def read(self, path: str) -> bytes | None:
-        """A file, by its full path or its path under the root."""
+    def read(self, path: str, most: int | None = None) -> bytes | None:
+        """A file or its start, by its full path or its path under the root."""
         parts: list[bytes] = []
-        found = self.call("files.read", on_part=lambda _, data: parts.append(data), path=path)
-        return b"".join(parts) if found else None
+        asked: Json = {"path": path, "chunks": most and most // wire.CHUNK + 1}
+        found = self.call("files.read", on_part=lambda _, data: parts.append(data), **asked)
+        return b"".join(parts)[:most] if found else None
 
     def call(
         self,
@@ -119,8 +120,7 @@ class Connection:
         return None if at is None else self._answers.pop(at)[1]
 
     def _exchange(self, request: Json, frames: Frames, on_part: OnPart | None) -> Json:
-        assert self._process and self._process.stdin and self._process.stdout
-        ours, theirs = self._process.stdin, self._process.stdout
+        ours, theirs = self._ours, self._theirs
         try:
             with self._link():
                 wire.send(ours, request)
@@ -141,8 +141,10 @@ class Connection:
         """The agent becomes another program. Returns that one's streams, once it has greeted us."""
         self.close()
         self._have_open()
-        assert self._process and self._process.stdin and self._process.stdout
-        ours, theirs = self._process.stdin, self._process.stdout
+        assert self._process
+        ours, theirs = self._ours, self._theirs
+        for pipe in (ours.raw, theirs.raw):  # the other program has pings of its own
+            pipe.has_deadline = False
         patience = threading.Timer(180, self._process.kill)
         patience.daemon = True
         patience.start()
@@ -182,6 +184,12 @@ class Connection:
     def _link(self) -> Iterator[None]:
         try:
             yield
+        except TimeoutError:
+            assert self._process
+            self._process.kill()
+            message = f"{self.site.address} has shown no sign of life for {deadline.SILENCE_S} s"
+            fix = f"try again; if it stays so, see whether `ls {self.site.root}` hangs there"
+            raise refuse("site-unreachable", message, fix) from None
         except (EOFError, OSError):
             message = f"the connection to {self.site.address} broke"
             said = self._said().splitlines()[-3:]
@@ -192,6 +200,9 @@ class Connection:
         self.close()
         argv, asks = self.command()
         self._process, self._errors = started = early.start(argv, asks)
+        assert self._process.stdin and self._process.stdout
+        self._ours = BufferedWriter(deadline.Pipe(self._process.stdin, self._errors))
+        self._theirs = BufferedReader(deadline.Pipe(self._process.stdout, self._errors))
         self._finish = weakref.finalize(self, early.end, *started, bool(self.site.ssh))
         questions = [{"op": "machine.describe", "with": {}}, *questions]
         self._starting = asks, questions
@@ -210,7 +221,7 @@ class Connection:
             if word != "ready":
                 raise self._explain(word)
             with self._link():
-                first, *rest = [(x, wire.receive(self._process.stdout)[0]) for x in questions]
+                first, *rest = [(x, wire.receive(self._theirs)[0]) for x in questions]
             self._machine, self._answers = msgspec.convert(first[1]["result"], Machine), rest
         except BaseException:
             self.close()
@@ -232,17 +243,17 @@ class Connection:
         return ["/bin/sh", "-c", script], False
 
     def _write(self, data: bytes) -> None:
-        assert self._process and self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # `_await` finds out why
-            self._process.stdin.write(data)
-            self._process.stdin.flush()
+            self._ours.raw.has_deadline = False  # a person may be typing a code
+            self._ours.write(data)
+            self._ours.flush()
+            self._ours.raw.has_deadline = True
 
     def _await(self, asks: bool) -> str | None:
         """The agent's next word, past whatever start-up files print."""
-        assert self._process and self._process.stdout
-        pipe, seen, shown = cast("BufferedReader", self._process.stdout), b"", 0
-        deadline = time.monotonic() + (600 if self.may_prompt else 60)
-        while time.monotonic() < deadline:
+        pipe, seen, shown = self._theirs, b"", 0
+        until = time.monotonic() + (600 if self.may_prompt else 60)
+        while time.monotonic() < until:
             if select.select([pipe], [], [], 0.2)[0]:
                 if not (data := pipe.peek()):
                     break
@@ -258,7 +269,9 @@ class Connection:
         return None
 
     def _said(self) -> str:
-        return os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace")
+        return (
+            os.pread(self._errors.fileno(), 1 << 20, 0).replace(b"\0", b"").decode(errors="replace")
+        )
 
     def _explain(self, word: str | None) -> Error:
         site = self.site

@@ -32,9 +32,9 @@ def local_root() -> Path:
     return _folder("local")
 
 
-def save(path: Path, data: bytes) -> None:
+def save(path: Path, data: bytes, mode: int = 0o600) -> None:
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    store.write(str(path), data)
+    store.write(str(path), data, mode)
 
 
 def remember(name: str, value: Any) -> None:

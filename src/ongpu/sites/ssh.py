@@ -23,6 +23,13 @@ OPTIONS = (
     "ServerAliveInterval=15",
     "ServerAliveCountMax=4",
 )
+_NO_ANSWERS = """\
+#!/bin/sh
+case $1 in *passphrase*) exit 1 ;; *fingerprint*) echo no; exit ;; *presence*) exit ;; esac
+echo "Permission denied (keyboard-interactive)." >&2
+kill $PPID
+sleep 1
+"""
 
 
 def socket_path(site: Site) -> Path:
@@ -53,20 +60,58 @@ def command(site: Site, remote: str, may_prompt: bool, patience: int) -> tuple[l
     """The words that run `remote` on the site, and whether they may ask at the terminal."""
     if not shutil.which("ssh"):
         raise refuse("site-unreachable", "there is no ssh on PATH", "install OpenSSH's client")
-    options = [*OPTIONS, f"ConnectTimeout={patience}"]
-    path = socket_path(site)
+    options, path = list(OPTIONS), socket_path(site)
     shared = _is_open(site, path)
     if shared or not _is_open(site, None):  # else the user's own shared connection serves
         options += ["ControlMaster=auto", f"ControlPath={path}", f"ControlPersist={KEEP_OPEN}"]
     else:
         shared = True
     asks = may_prompt and not shared and has_terminal()
-    if not asks and not (may_prompt and os.environ.get("SSH_ASKPASS")):
-        options.append("BatchMode=yes")  # else it sends empty answers, which can lock an account
+    is_silent = not asks and not (may_prompt and os.environ.get("SSH_ASKPASS"))
+    way = {} if shared else _way_to(site)
+    if is_silent or not way:  # its clock would run while a person answers a jump host
+        options.append(f"ConnectTimeout={patience}")
+    if is_silent:  # else it sends empty answers, which can lock an account
+        options.append("BatchMode=yes")
+        if "proxyjump" in way:  # to which ssh passes no option on
+            options.append(f"ProxyCommand={_silent_jump(way['proxyjump'], patience)}")
     words = ["ssh", "-T", *(word for option in options for word in ("-o", option))]
     words += ["--", str(site.ssh), remote]
+    if is_silent:
+        return ["env", *_no_answers(), *words], False
     # It must share our terminal to ask there, yet the shared connection must outlive it.
     return (["sh", "-c", 'trap "" INT HUP; exec "$@"', "sh", *words] if asks else words), asks
+
+
+def _way_to(site: Site) -> dict[str, str]:
+    """Its `proxyjump` or `proxycommand`, if the user's configuration has one."""
+    words = ["ssh", "-G", "--", str(site.ssh)]
+    said = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    return dict(re.findall(r"(?m)^(proxyjump|proxycommand) (.*)", os.fsdecode(said)))
+
+
+def _silent_jump(hosts: str, patience: int) -> str:
+    """What ssh makes of `ProxyJump`, but with `BatchMode` for each host on the way."""
+    before, _, last = hosts.rpartition(",")
+    words = ["ssh", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={patience}"]
+    if before:
+        words += ["-o", f"ProxyCommand={_silent_jump(before, patience)}"]
+    with_a_port = re.fullmatch(r"(.*):(\d+)", last.removeprefix("ssh://"))
+    host, port = with_a_port.groups() if with_a_port else (last, None)
+    words += ["-p", port] if port else []
+    host = re.sub(r"[][]", "", host)
+    return f"{shlex.join(words).replace('%', '%%')} -W '[%h]:%p' -- {shlex.quote(host)}"
+
+
+def _no_answers() -> list[str]:
+    """Variables for an ssh that `BatchMode` does not reach, such as that of a `ProxyCommand`.
+
+    With no terminal it would answer each question with an empty line. Now it is ended instead.
+    """
+    path = home.state() / "no-answers"
+    if not path.exists():
+        home.save(path, _NO_ANSWERS.encode(), 0o700)
+    return [f"SSH_ASKPASS={path}", "SSH_ASKPASS_REQUIRE=force", "DISPLAY=none"]
 
 
 def _is_open(site: Site, path: Path | None) -> bool:

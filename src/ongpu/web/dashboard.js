@@ -57,15 +57,15 @@ function plain(text) {
 }
 
 function followLog(run, stream) {
-  const [box, decoder] = [element(stream), new TextDecoder()];
+  const box = element(stream);
   let [offset, text] = [-LOG_KEPT, ""];
   box.textContent = "";
   repeat(async (signal) => {
     element("logs").hidden = !mark("hasLog");
-    const answer = await ask(`v1/runs/${run}/logs?stream=${stream}&offset=${offset}`, { signal });
-    const news = decoder.decode(await answer.arrayBuffer(), { stream: true });
+    const answer = await ask(`parts/runs/${run}/logs?stream=${stream}&offset=${offset}`, { signal });
+    const news = await answer.text();
     const [next, size] = ["Offset", "Size"].map((name) => +answer.headers.get(`Ongpu-${name}`));
-    offset = Math.max(next, size - LOG_KEPT);
+    offset = size - next > LOG_KEPT ? -LOG_KEPT : next;
     element("logs").hidden = !mark("hasLog");
     if (news) {
       const isAtItsEnd = box.scrollHeight - box.scrollTop < box.clientHeight + 30;

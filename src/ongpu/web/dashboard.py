@@ -1,26 +1,31 @@
 """The dashboard's parts, which its script fetches and puts in place."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from ongpu.model.findings import Error, Finding
+from ongpu.model.masking import Mask
 from ongpu.model.status import Status
 from ongpu.model.units import counted, show_ago, show_bytes, show_roughly
 from ongpu.model.usage import model_of
 from ongpu.runs.offers import Offer
-from ongpu.runs.provenance import Provenance, provenance_of
+from ongpu.runs.provenance import Provenance, mask_of, provenance_of
 from ongpu.runs.report import Report, report_of
 from ongpu.sites.connection import UNREACHABLE
 from ongpu.web import guard, parts
 from ongpu.web.markup import Markup, tag
 from ongpu.web.routes import The
+from ongpu.web.service import LATEST
 
 MOST_OUTPUTS, MOST_SQUARES = 200, 32
+LONGEST_LINE = 20_000  # bytes that wait for their line's end
 _HERE = Path(__file__).parent
-_PLAIN = Provenance("", [], ())
+_PLAIN = Provenance("", [], Mask())
 router = APIRouter(include_in_schema=False)
 
 
@@ -72,7 +77,7 @@ def _site(name: str, offers: Sequence[Offer]) -> Markup:
 
 @router.get("/parts/runs")
 def runs(the: The) -> Response:
-    found, findings = the.latest()
+    found, findings = the.runs_of(None, LATEST)
     nothing = tag("p", "No runs yet. ", tag("code", "ongpu example digits"), " gives you one.")
     return _part(*_findings(findings), _table(found[::-1]) if found else nothing)
 
@@ -81,7 +86,7 @@ def _findings(findings: Iterable[Finding]) -> Iterable[Markup]:
     return (parts.finding(one, _PLAIN) for one in findings)
 
 
-def _table(statuses: Sequence[Status]) -> Markup:
+def _table(statuses: Sequence[Status], masked: Mask = _PLAIN.masked) -> Markup:
     rows = [
         tag("tr", *(tag("th", x) for x in ("Run", "Site", "State", "GPUs", "Time", "Submitted")))
     ]
@@ -89,9 +94,14 @@ def _table(statuses: Sequence[Status]) -> Markup:
         values = " ".join(f"{name}={value}" for name, value in (one.values or {}).items())
         why = one.detail if one.runs or not one.is_final else one.reason
         cells = (
-            tag("td", tag("a", one.id, href=f"#/runs/{one.id}"), tag("small", values)),
+            tag("td", tag("a", one.id, href=f"#/runs/{one.id}"), tag("small", masked(values))),
             tag("td", one.site),
-            tag("td", parts.state(one), tag("small", why, title=one.detail or ""), class_="why"),
+            tag(
+                "td",
+                parts.state(one),
+                tag("small", masked(why or ""), title=masked(one.detail or "")),
+                class_="why",
+            ),
             tag("td", str(one.request.gpus * one.request.nodes) if one.request else ""),
             tag("td", "" if one.elapsed_s is None else show_roughly(one.elapsed_s)),
             tag("td", show_ago(one.submitted_at) if one.submitted_at else ""),
@@ -112,8 +122,10 @@ def one_run(run: str, request: Request, the: The) -> Response:
             status = found.status_or_last_known()
             return _part(_top(status), *_findings(status.findings))
     status = report.status
-    body = [tag("h2", "Runs"), _table(status.runs)] if status.runs else _of_one(report)
-    outputs = None if status.runs else _outputs(run, the.outputs(run), request.app.state.token)
+    body = [tag("h2", "Runs"), _table(status.runs, made.masked)] if status.runs else _of_one(report)
+    outputs = (
+        None if status.runs else _outputs(run, the.outputs(run), request.app.state.tokens.owner)
+    )
     return _part(
         _top(status),
         parts.summary(report),
@@ -126,6 +138,23 @@ def one_run(run: str, request: Request, the: The) -> Response:
             class_="halves",
         ),
     )
+
+
+@router.get("/parts/runs/{run}/logs")
+def log(run: str, the: The, stream: Literal["stdout", "stderr"], offset: int) -> Response:
+    """In whole lines, since half a secret would not be known for one."""
+    data, place = the.log(run, stream == "stderr", offset)
+    if offset < 0 and len(data) < place["size"]:
+        data = re.sub(rb"^[^\r\n]{0,%d}[\r\n]" % LONGEST_LINE, b"", data)
+    unfinished = len(data) - max(data.rfind(b"\n"), data.rfind(b"\r")) - 1
+    text, held = "", 0
+    if data:
+        with the.lines.to(run) as found:
+            if 0 < unfinished <= LONGEST_LINE and not found.status().is_final:
+                held = unfinished
+            text = mask_of(found)(data[: len(data) - held].decode(errors="replace"))
+    headers = {"Ongpu-Offset": str(place["next"] - held), "Ongpu-Size": str(place["size"])}
+    return Response(text, headers=headers, media_type="text/plain")
 
 
 def _top(status: Status) -> Markup:

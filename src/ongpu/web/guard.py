@@ -1,4 +1,4 @@
-"""Who may ask: whoever has the token, or a link that was signed with it. No other site may.
+"""Who may ask: whoever has a token, or a link that the owner's has signed. No other site may.
 
 There is no cookie, since a browser would send one to every port of the machine, and with requests
 that other pages make.
@@ -10,12 +10,16 @@ import os
 import re
 import secrets
 import time
+from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ongpu.model.findings import Error, refuse
+from ongpu.model.text import decode, read_small
+from ongpu.runs import index
 from ongpu.sites import home
 from ongpu.web import answers
 
@@ -31,18 +35,43 @@ HEADERS = {
 }
 
 
-def token() -> str:
-    """It is kept, so that a restart locks no platform out."""
-    path = home.config() / "token"
-    if "ONGPU_TOKEN" not in os.environ and not path.exists():
+@dataclass(frozen=True)
+class Tokens:
+    owner: str  # for the dashboard, and every run of the account
+    api: str  # for a platform, and only the runs that were submitted with it
+
+    @property
+    def caller(self) -> str:
+        """What marks the API token's runs."""
+        return hashlib.sha256(self.api.encode()).hexdigest()
+
+
+def api_token_file() -> Path:
+    return home.config() / "token"
+
+
+def tokens() -> Tokens:
+    """They are kept, so that a restart locks nobody out."""
+    given = os.environ.pop("ONGPU_TOKEN", None)  # or runs on this machine would inherit it
+    api = _kept(api_token_file()) if given is None else _checked(given, "ONGPU_TOKEN")
+    found = Tokens(_kept(home.config() / "owner-token"), api)
+    if found.owner == found.api:
+        message = "the API's token is the dashboard's, which opens all of your runs"
+        raise refuse("bad-option", message, "give the API another")
+    return found
+
+
+def _kept(path: Path) -> str:
+    if not path.exists():
         home.save(path, f"{secrets.token_urlsafe(32)}\n".encode())
-    where = "ONGPU_TOKEN" if "ONGPU_TOKEN" in os.environ else str(path)
-    found = os.environ.pop("ONGPU_TOKEN", None)  # or runs on this machine would inherit it
-    found = (path.read_text("utf-8-sig", "replace") if found is None else found).strip()
-    if not re.fullmatch(r"[\w.~+/=-]{20,}", found, re.ASCII):
+    return _checked(decode(read_small(path, "bad-option")), str(path))
+
+
+def _checked(text: str, where: str) -> str:
+    if not re.fullmatch(r"[\w.~+/=-]{20,}", text.strip(), re.ASCII):
         message = f"{where} is no token: that has at least 20 letters and digits, and no spaces"
         raise refuse("bad-option", message, "remove it, and ongpu makes one")
-    return found
+    return text.strip()
 
 
 def link(secret: str, path: str) -> str:
@@ -62,8 +91,8 @@ def _are_same(given: str, known: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, secret: str) -> None:
-        self.app, self.secret = app, secret
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self.app, self.tokens = app, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
@@ -85,16 +114,31 @@ class Guard:
             message = "a page of another site sent this request"
             raise refuse("cross-site", message, "call the API from your platform's server")
         kind, _, given = headers.get("authorization", "").partition(" ")
-        if kind.lower() == "bearer" and _are_same(given.strip(), self.secret):
+        given = given.strip() if kind.lower() == "bearer" else ""
+        if _are_same(given, self.tokens.owner):
+            return
+        if _are_same(given, self.tokens.api):
+            self._admit_a_platform(scope)
             return
         if not (only_reads and self._is_signed(scope)):
             fix = "send Authorization: Bearer TOKEN, with the token that `ongpu serve` names"
             raise refuse("wrong-token", "the token is missing or wrong", fix)
 
+    def _admit_a_platform(self, scope: Scope) -> None:
+        if not scope["path"].startswith("/v1/"):
+            fix = "open the link that `ongpu serve` prints"
+            raise refuse("wrong-token", "the API's token does not open the dashboard", fix)
+        if named := re.match(r"/v1/runs/([^/]+)", scope["path"]):
+            entry = index.entry(named[1]) if re.fullmatch(r"[\w-]{1,64}", named[1]) else None
+            if not entry or entry.caller != self.tokens.caller:
+                message = f"this token has submitted no run {named[1][:100]}"
+                raise refuse("no-such-run", message, "GET /v1/runs")
+        scope["caller"] = self.tokens.caller
+
     def _is_signed(self, scope: Scope) -> bool:
         given = parse_qs(scope["query_string"].decode("latin-1")).get("signed", [""])[0]
         until = int(found[1]) if (found := re.match(r"([0-9]{1,12})\.", given)) else 0
-        expected = _signature(self.secret, scope["path"], until)
+        expected = _signature(self.tokens.owner, scope["path"], until)
         return until > time.time() and _are_same(given, expected)
 
 

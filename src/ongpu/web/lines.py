@@ -66,6 +66,3 @@ class Shared(Generic[T]):
                 answer = self._ask()
                 kept = self._kept = time.monotonic(), answer
             return kept[1]
-
-    def forget(self) -> None:
-        self._kept = None

@@ -2,10 +2,11 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ongpu.advice.use import caveat, in_a_word
 from ongpu.model.findings import Finding
+from ongpu.model.masking import HIDDEN
 from ongpu.model.status import Status
 from ongpu.model.units import show_roughly
 from ongpu.model.usage import Reading, Row, Usage
@@ -45,7 +46,7 @@ def finding(one: Finding, made: Provenance) -> Markup:
         "section",
         tag("p", tag("code", one.code), " ", made.masked(one.message)),
         tag("pre", made.masked("\n".join(one.evidence))) if one.evidence else None,
-        one.fix and tag("p", tag("b", "Fix: "), one.fix),
+        one.fix and tag("p", tag("b", "Fix: "), made.masked(one.fix)),
         class_=f"finding {one.severity}",
     )
 
@@ -109,11 +110,16 @@ def _plots(usage: Usage, status: Status) -> Iterator[Markup | None]:
         yield plot(title, lines, max(1, usage.seconds), limit)
 
 
+def _joined(words: Sequence[str], made: Provenance) -> str:
+    """Each word is masked by itself too, since quoting would change how a secret is spelt."""
+    return " ".join(shlex.quote(made.masked(word)) for word in words).replace(f"'{HIDDEN}'", HIDDEN)
+
+
 def facts(report: Report, made: Provenance) -> Markup:
     status, usage = report.status, report.usage
     git, moment = status.git, status.submitted_at
     known = {
-        "Command": made.masked(shlex.join(status.command or ())),
+        "Command": made.masked(_joined(status.command or (), made)),
         "Asked for": status.request,
         "Nodes": ", ".join(dict.fromkeys(node.host for node in usage.nodes)),
         "NVIDIA driver": ", ".join(dict.fromkeys(x.driver for x in usage.nodes if x.driver)),

@@ -24,6 +24,13 @@ async def _service(request: Request) -> Service:
     return found
 
 
+async def _caller(request: Request) -> str | None:
+    """None for the owner."""
+    found: str | None = request.scope.get("caller")
+    return found
+
+
+Caller = Annotated[str | None, Depends(_caller)]
 The = Annotated[Service, Depends(_service)]
 Key = Annotated[
     str,
@@ -102,7 +109,7 @@ def delete_upload(upload: str, the: The) -> None:
 
 
 @router.post("/runs", status_code=201, responses=_MADE, openapi_extra=_takes(answers.Submission))
-async def submit(request: Request, key: Key, the: The) -> Response:
+async def submit(request: Request, key: Key, the: The, caller: Caller) -> Response:
     """Answers once a site owns the run, which after a first build may be minutes."""
     body = b""
     async for data in request.stream():
@@ -114,13 +121,15 @@ async def submit(request: Request, key: Key, the: The) -> Response:
     except (msgspec.DecodeError, ValueError, RecursionError) as problem:
         fix = 'send JSON like {"job": "NAME", "parameters": {}, "uploads": {}}'
         raise refuse("bad-option", f"the request cannot be read: {problem}", fix) from None
-    return _made(*await run_in_threadpool(the.submit, asked, key))
+    return _made(*await run_in_threadpool(the.submit, asked, key, caller))
 
 
 @router.get("/runs", responses=_gives(answers.Runs))
-def list_runs(the: The, latest: Annotated[int, Query(ge=0, le=10_000)] = LATEST) -> Response:
-    """The latest runs of all sites and every live one, oldest first."""
-    return document(answers.Runs(*(the.latest() if latest == LATEST else the.runs(latest))))
+def list_runs(
+    the: The, caller: Caller, latest: Annotated[int, Query(ge=0, le=10_000)] = LATEST
+) -> Response:
+    """The latest runs that this token has submitted, and every live one, oldest first."""
+    return document(answers.Runs(*the.runs_of(caller, latest)))
 
 
 @router.get("/runs/{run}", responses=_gives(Status))
@@ -175,11 +184,11 @@ def cancel(run: str, the: The) -> Response:
     """Its outputs stay."""
     with the.lines.to(run) as found:
         status = found.cancel()[0]
-    the.latest.forget()
+    the.forget_the_lists()
     return document(status)
 
 
 @router.post("/runs/{run}/rerun", status_code=201, responses=_MADE)
-def rerun(run: str, key: Key, the: The) -> Response:
+def rerun(run: str, key: Key, the: The, caller: Caller) -> Response:
     """With the same code, inputs and packages, on the same site."""
-    return _made(*the.rerun(run, key))
+    return _made(*the.rerun(run, key, caller))

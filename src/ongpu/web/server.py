@@ -22,16 +22,16 @@ from ongpu.model.findings import Error, findings_of, refuse
 from ongpu.model.progress import Progress
 from ongpu.sites import config, ssh
 from ongpu.web import answers, dashboard, routes
-from ongpu.web.guard import Guard
+from ongpu.web.guard import Guard, Tokens
 from ongpu.web.service import Service
 
 THREADS = 200  # most of which only wait their turn at a site
 
 
-def application(service: Service, token: str, progress: Progress) -> Guard:
+def application(service: Service, tokens: Tokens, progress: Progress) -> Guard:
     # No /docs: those pages load their scripts from the internet.
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False)
-    app.state.service, app.state.token = service, token
+    app.state.service, app.state.tokens = service, tokens
     app.include_router(routes.router)
     app.include_router(dashboard.router)
 
@@ -55,7 +55,7 @@ def application(service: Service, token: str, progress: Progress) -> Guard:
 
     for kind in (Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, refused)
-    return Guard(app, token)
+    return Guard(app, tokens)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -72,13 +72,13 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def serve(service: Service, token: str, listener: socket.socket, progress: Progress) -> None:
+def serve(service: Service, tokens: Tokens, listener: socket.socket, progress: Progress) -> None:
     ssh.never_ask()
     threading.Thread(target=_keep_house, args=(service,), daemon=True).start()
     for name in ("uvicorn.error", "asyncio"):  # findings take the place of their tracebacks
         logging.getLogger(name).disabled = True
     settings = uvicorn.Config(
-        application(service, token, progress),
+        application(service, tokens, progress),
         log_config=None,
         lifespan="off",
         ws="none",

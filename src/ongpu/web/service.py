@@ -1,6 +1,5 @@
 """What the server does for its callers, apart from HTTP."""
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from ongpu.model.findings import Error, Finding, choose_from, refuse
 from ongpu.model.job import Job
 from ongpu.model.progress import Progress
 from ongpu.model.status import Status, Ticket
-from ongpu.runs import choosing, lookup, offers, once
+from ongpu.runs import choosing, index, lookup, offers, once
 from ongpu.runs.proposal import Proposal
 from ongpu.studies.again import again
 from ongpu.web import published
@@ -28,7 +27,7 @@ class Service:
         if faults := self.jobs()[1]:
             raise Error(*faults)
         self.uploads, self.lines = Uploads(most_upload_mb), Lines()
-        self.latest = Shared(lambda: self.runs(LATEST), 2)
+        self._lists: dict[str | None, Shared[tuple[list[Status], list[Finding]]]] = {}
         self.gpus = Shared(lambda: offers.gpus(None), 60)  # which costs each scheduler calls
 
     def jobs(self) -> tuple[list[Published], list[Finding]]:
@@ -40,10 +39,20 @@ class Service:
                 faults += problem.findings
         return found, faults
 
-    def runs(self, latest: int) -> tuple[list[Status], list[Finding]]:
-        return lookup.listing(None, latest, LIST_PATIENCE)
+    def runs_of(self, caller: str | None, latest: int) -> tuple[list[Status], list[Finding]]:
+        """The owner, who is no `caller`, sees all."""
 
-    def submit(self, asked: Submission, key: str) -> tuple[Status, bool]:
+        def ask() -> tuple[list[Status], list[Finding]]:
+            entries = index.entries().items() if caller else ()
+            own = [run_id for run_id, entry in entries if entry.caller == caller]
+            return lookup.listing(None, latest, LIST_PATIENCE, own if caller else None)
+
+        return self._lists.setdefault(caller, Shared(ask, 2))() if latest == LATEST else ask()
+
+    def forget_the_lists(self) -> None:
+        self._lists.clear()
+
+    def submit(self, asked: Submission, key: str, caller: str | None) -> tuple[Status, bool]:
         """The run, and whether it is new."""
         if asked.job not in self.files:
             fix = (
@@ -58,9 +67,9 @@ class Service:
             return choosing.proposals(job, self.on, False, Progress())
 
         request = (asked.parameters, asked.uploads)
-        return self._launch(once.ticket(key, asked.job, request), asked.job, proposed)
+        return self._launch(once.ticket(key, asked.job, request, caller), asked.job, proposed)
 
-    def rerun(self, run_id: str, key: str) -> tuple[Status, bool]:
+    def rerun(self, run_id: str, key: str, caller: str | None) -> tuple[Status, bool]:
         def proposed() -> list[Proposal]:
             with self.lines.to(run_id) as first:
                 first.status()
@@ -70,13 +79,13 @@ class Service:
             return [one]
 
         return self._launch(
-            once.ticket(key, f"rerun {run_id}", None), run_id.rpartition("-")[0], proposed
+            once.ticket(key, f"rerun {run_id}", None, caller), run_id.rpartition("-")[0], proposed
         )
 
     def _launch(self, ticket: Ticket, name: str, proposed: once.Proposed) -> tuple[Status, bool]:
         with once.turn_of(ticket), self.lines.submitting:
             run, is_new = once.launch(ticket, name, proposed)
-            self.latest.forget()
+            self.forget_the_lists()
             with run:
                 return run.status_or_last_known(), is_new
 
@@ -101,6 +110,11 @@ class Service:
             marks = {found["file"]: found["mark"]}
             if run.agent.call("outputs.unfinished", run_id=run_id, marks=marks):
                 raise refuse("unfinished-output", f"{name} is still being written", "ask later")
+            if found["is_torn"]:
+                message = f"{run_id} was stopped as it wrote {name}, so it may be half-written"
+                raise refuse(
+                    "unfinished-output", message, f"ongpu pull {run_id} brings it as it is"
+                )
         return found["mark"][0], self._pieces(run_id, found["file"], found["mark"])
 
     def _pieces(self, run_id: str, name: str, mark: list[int]) -> Iterator[bytes]:
@@ -113,5 +127,3 @@ class Service:
             offset += sum(map(len, parts))
             yield from parts
             parts.clear()
-        with contextlib.suppress(Error), self.lines.to(run_id) as run:
-            run.agent.call("outputs.mark_pulled", run_id=run_id, marks={name: mark})

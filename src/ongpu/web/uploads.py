@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ongpu.agent import store
 from ongpu.model.findings import Error, refuse
 from ongpu.model.units import show_bytes, show_memory
 from ongpu.sites import home
@@ -55,14 +54,14 @@ class Uploads:
 
     def remove(self, upload: str) -> None:
         with self._lock:
-            store.remove(str(self.existing(upload)))
+            shutil.rmtree(self.existing(upload))
             self._sizes.pop(upload, None)
 
     def drop_old(self) -> None:
         for path in (*self.top.glob("[!.]*"), *self._partial.iterdir()):
             with self._lock, contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > KEPT_S:
-                    store.remove(str(path))
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
                     self._sizes.pop(path.name, None)
 
     @contextlib.contextmanager

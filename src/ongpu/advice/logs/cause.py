@@ -11,6 +11,7 @@ from ongpu.advice.logs.lines import Line, clean
 from ongpu.advice.logs.rules import Haystack, Hit, Rule, rules
 from ongpu.advice.logs.tracebacks import Traceback
 from ongpu.model.findings import Finding, error
+from ongpu.model.status import IN_A_RUN
 
 UNKNOWN = "unknown"
 _WARNING = re.compile(
@@ -288,7 +289,7 @@ class _Log:
         said = str(self.lines[event.shown[0]]._replace(who=""))
         if not frame:
             return error(event.code, said, "mend that line, or what it is given", evidence)
-        path = re.sub(r".*/runs/[^/]+/work/(\./)?", "", frame[1])
+        path = re.sub(rf".*{IN_A_RUN}(\./)?", "", frame[1])
         return error(
             event.code, f"{path}:{frame[2]}: {said}", f"see {path}, line {frame[2]}", evidence
         )

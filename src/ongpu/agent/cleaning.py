@@ -1,0 +1,102 @@
+"""Remove ended runs, and tell the client beforehand what else that would cost."""
+
+import contextlib
+import os
+import re
+from typing import List, Optional
+
+from . import removal, store
+from .call import Call
+from .folder import RunFolder, all_runs
+from .store import Json, Refusal
+
+BEATS_WITHIN = 60  # seconds
+
+
+def dependents(call: Call, run_ids: List[str]) -> List[Json]:
+    """The other runs that wait for one of these, or start from its outputs."""
+    found, doomed = [], set(run_ids)
+
+    def whole(run_id: str) -> str:
+        return (RunFolder(call.root, run_id).group() or RunFolder(call.root, run_id)).id
+
+    for run in all_runs(call.root):
+        if run.id.startswith(".") or run.group() or run.id in doomed:
+            continue
+        with contextlib.suppress(OSError, TypeError, AttributeError):  # a damaged one needs nothing
+            record = run.read("run.json") or {}
+            source, after = record.get("from_run"), record.get("after")
+            for needed in {whole(one) for one in (source, after) if one} & doomed:
+                waits = after and whole(after) == needed and _may_yet_start(run, record)
+                if waits or (source and whole(source) == needed):
+                    found.append({"id": run.id, "needs": needed, "waits": bool(waits)})
+    return found
+
+
+def _may_yet_start(run: RunFolder, record: Json) -> bool:
+    has_begun = run.has("before.json") and not record.get("retries")
+    return not (has_begun or run.is_over() or run.is_alive() is False)
+
+
+def remove(call: Call, run_id: str, is_damaged: bool = False) -> None:
+    """A damaged record cannot say that its run has ended, and then its silence must do."""
+    run = RunFolder(call.root, run_id)
+    if is_damaged:
+        beat = store.changed_at(run.file(run.its("heartbeat"))) or 0
+        is_beating = store.now(call.root) - beat < BEATS_WITHIN and not run.has(
+            run.its("exit.json")
+        )
+        is_live = is_beating if run.is_alive() is None else run.is_alive()
+    else:
+        is_live = not run.is_over()
+    if is_live:
+        message = "{} has not ended".format(run.shown_id)
+        raise Refusal("run-is-live", message, "ongpu cancel " + run.shown_id)
+    remove_run(run)
+
+
+def withdraw(call: Call, run_id: str) -> bool:
+    """Remove a run that the scheduler refused, unless it has started after all."""
+    run = RunFolder(call.root, run_id)
+    if not all(one.claim() for one in run.members() or [run]):
+        return False
+    remove_run(run)
+    return True
+
+
+def remove_run(run: RunFolder) -> None:
+    """The record goes last, so that whatever could not be removed is still listed."""
+    for member in _members(run):
+        remove_run(member)
+    removal.remove(run.own_workspace)
+    if not run.group():
+        for folder in (os.path.join(run.root, name) for name in ("index", "live")):
+            entries = (x for x in store.names_in(folder) if x.partition("-")[2] == run.id)
+            removal.remove(*(os.path.join(folder, entry) for entry in entries))
+    removal.remove(run.path)
+
+
+def _members(run: RunFolder) -> List[RunFolder]:
+    """By their names if need be, since its record may be damaged."""
+    if run.group() or not os.path.isdir(run.path + "_0"):
+        return []
+    pattern = re.escape(run.id) + r"_\d+"
+    return [one for one in all_runs(run.root) if re.fullmatch(pattern, one.id)]
+
+
+def parts(call: Call, run_id: Optional[str]) -> List[Json]:
+    """What this host has of runs that another host leads: of that run, or of all.
+
+    One whose supervisor has died is closed here, which also removes its secrets.
+    """
+    found = []
+    for run in all_runs(call.root):
+        part = re.fullmatch(r"\.(.+)\.(\d+)", run.id)
+        if part and run_id in (None, part.group(1)) and run.has("plan.json"):
+            if run.is_alive() is False and not run.is_over():
+                run.wrap_up()
+                run.write("verdict.json", {"cause": "node-failure"})
+            about = {"id": run.id, "of": part.group(1), "node": int(part.group(2))}
+            age = store.now(call.root) - (store.changed_at(run.file("plan.json")) or 0)
+            found.append(dict(about, is_over=run.is_over(), age_s=age))
+    return found

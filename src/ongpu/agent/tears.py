@@ -1,0 +1,146 @@
+"""Which outputs a command left half-written.
+
+Once a process is dead, nothing shows what it had open, and a scheduler's signal reaches it as
+soon as it reaches us. So its open files are watched while it lives.
+"""
+
+import contextlib
+import os
+import re
+import time
+from typing import Callable, Dict, Iterable, List, Optional, Set
+
+from . import checkpoints, store
+from .folder import RunFolder
+from .trees import Marks
+from .workspace import Workspace
+from .writers import open_in
+
+SHARE = 0.001  # of a core, which watching may take
+NEWEST = 50  # outputs whose content is looked at
+UNSYNCED_S = 35  # for which Linux may keep what was written from the disk
+DYING_S = 0.3  # from a process's last moment to our knowing of its end
+BUFFER = 8192  # bytes, below which a file is written in one step
+_A_FAILED_WRITE = re.compile(
+    rb"(?i)quota exceeded|no space left|file too large|input/output error|write failed"
+    rb"|failed writing|unexpected pos|stale file handle"
+)
+
+
+class Watch:
+    def __init__(self, run: RunFolder, pids: Callable[[], List[int]]) -> None:
+        self.run, self.space, self.pids = run, run.workspace(), pids
+        self.open: Set[str] = set()
+        self._closed_at: Dict[str, float] = {}
+        self._look_at = 0.0
+        self._at_the_stop: Dict[str, Optional[int]] = {}  # each open file's time
+        self._killed: Set[str] = set()
+        self._ended_at: Optional[float] = None
+
+    def look(self) -> None:
+        """As often as is cheap."""
+        now, spent = time.monotonic(), time.process_time()
+        if now < self._look_at:
+            return
+        before, self.open = self.open, set(open_in(self.space, self.pids()))
+        recent = {n: at for n, at in self._closed_at.items() if at > now - DYING_S}
+        self._closed_at = {**recent, **dict.fromkeys(before - self.open, now)}
+        self._look_at = now + min(10, max(0.05, (time.process_time() - spent) / SHARE))
+
+    def note_end(self) -> None:
+        """The command has ended, or has been told to. Only the first call counts."""
+        if self._ended_at is None:
+            self._ended_at = time.monotonic()
+            just = {n for n, at in self._closed_at.items() if at > self._ended_at - DYING_S}
+            self._at_the_stop = {name: self._time_of(name) for name in self.open | just}
+
+    def note_signal(self, is_fatal: bool) -> None:
+        """We are about to send one, and so can look first."""
+        names = open_in(self.space)
+        if self._ended_at is None:
+            self._ended_at = time.monotonic()
+        self._at_the_stop.update((name, self._time_of(name)) for name in names)
+        if is_fatal:
+            self._killed.update(names)
+
+    def _time_of(self, name: str) -> Optional[int]:
+        with contextlib.suppress(OSError):
+            return os.lstat(self.space.path(name)).st_mtime_ns
+        return None
+
+    def torn(self, code: int, stopped: bool, last_words: bytes) -> List[str]:
+        """`stopped` is whether it was told to end. Call it when all its processes are gone."""
+        outputs = self.run.made() if code or stopped or self._killed else {}
+        if not outputs:
+            return []
+        if not (code or stopped):
+            killed = {name: outputs[name] for name in self._killed & set(outputs)}
+            return among(self.space, killed, killed)
+        suspects = set(self._killed)
+        for name, time_ns in self._at_the_stop.items():
+            # One that ended by itself after the signal, and wrote on first, has saved.
+            has_saved = stopped and code <= 128 and outputs.get(name, [0, 0])[1] != time_ns
+            if not has_saved:
+                suspects.add(name)
+        end = store.now(self.run.root) - (time.monotonic() - (self._ended_at or time.monotonic()))
+        if _A_FAILED_WRITE.search(last_words):
+            suspects.update(_changed_since(outputs, end - 5))
+        elif code > 128 and not stopped:  # as by the kernel, for want of memory
+            suspects.update(_changed_since(outputs, end - 1))
+        elif code > 128:  # it may have begun since we last looked
+            begun = _changed_since(outputs, end - DYING_S)
+            suspects.update(name for name in begun if not 0 < outputs[name][0] <= BUFFER)
+        return among(self.space, outputs, suspects)
+
+
+def _changed_since(outputs: Marks, moment: float) -> List[str]:
+    return [name for name, mark in outputs.items() if mark[1] / 1e9 >= moment]
+
+
+def among(space: Workspace, outputs: Marks, suspects: Iterable[str]) -> List[str]:
+    """The torn ones. A file's content decides where it can, and else whether it is a suspect."""
+    doubted = set(suspects) & set(outputs)
+    newest = sorted(outputs, key=lambda name: outputs[name][1])[-NEWEST:]
+    found = []
+    for name in sorted(doubted.union(newest)):
+        path = space.path(name)
+        if checkpoints.stays_open(name) or os.path.islink(path):
+            continue
+        with contextlib.suppress(OSError):  # it is gone, or `pull` says that it cannot be read
+            is_whole = checkpoints.is_whole(path, name)
+            if is_whole is None and name in doubted:
+                is_whole = checkpoints.ends_in_mid_line(path) is False
+            if is_whole is False:
+                found.append(name)
+    return found
+
+
+def of_an_attempt(run: RunFolder, attempt: int, outputs: Marks) -> List[str]:
+    """As its supervisor found them; or if that died, from what it had last seen open."""
+    folder = "attempt-{}/".format(attempt)
+    ending = run.read(folder + "exit.json")
+    if ending and ending.get("seconds") is not None:
+        return [name for name in ending.get("was_writing", ()) if name in outputs]
+    if not run.has(folder + "heartbeat") or run.plan()["travels"]:
+        return []
+    return among(run.workspace(), outputs, run.read(folder + "open.json") or ())
+
+
+def doubtful(run: RunFolder, outputs: Marks) -> List[str]:
+    """The torn ones; and after a node went down, all that may not have reached the disk."""
+    beat = store.changed_at(run.file(run.its("heartbeat")))
+    if run.has(run.its("exit.json")):
+        return of_an_attempt(run, run.attempt, outputs)
+    if not (beat and run.is_over()):
+        return []
+    recent = (
+        n for n in _changed_since(outputs, beat - UNSYNCED_S) if not checkpoints.GROWS.search(n)
+    )
+    return sorted({*recent, *of_an_attempt(run, run.attempt, outputs)})
+
+
+def fit_to_hand_on(run: RunFolder) -> "tuple[Marks, List[str]]":
+    """An ended run's outputs for `--from`, and the torn ones that are left out of them."""
+    outputs = run.outputs()
+    torn = checkpoints.with_their_folders(of_an_attempt(run, run.attempt, outputs), outputs)
+    return {name: outputs[name] for name in outputs.keys() - set(torn)}, torn

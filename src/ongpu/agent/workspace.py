@@ -1,0 +1,170 @@
+"""The folder that a run's command works in, and what it has made there.
+
+A workspace lies apart from the run's record, at the bottom of some empty folders of its own. So a
+script that writes to `../x` or `../../x` meets nothing of ongpu's, and the file is still an output.
+Names count from the work folder, and so may start with `../`.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+from typing import Dict, Iterable, List, Optional
+
+from . import checkpoints, removal, trees
+from .trees import Marks
+
+WORK = "_/_/_/work"
+OUTSIDE = "outside"
+_KEPT = ".earlier-attempts"  # in its top folder, until the run ends
+
+
+def top_of(root: str, run_id: str) -> str:
+    return root + "/workspaces/" + run_id
+
+
+class Workspace:
+    """`own` is the run's folder under `workspaces`. All that is under `top` counts for the run."""
+
+    def __init__(self, own: str, work: Optional[str] = None, in_place: bool = False) -> None:
+        """`work` is given if the command works elsewhere than under `own`."""
+        self.own, self.in_place = own, in_place
+        self.work, self.top = (work, work) if work else (own + "/" + WORK, own)
+
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.work, name))
+
+    def name_of(self, from_top: str) -> str:
+        if self.top == self.work:
+            return from_top
+        if from_top.startswith(WORK + "/"):
+            return from_top[len(WORK) + 1 :]
+        return os.path.relpath("/" + from_top, "/" + WORK)
+
+    def from_top(self, name: str) -> str:
+        return os.path.relpath(self.path(name), self.top)
+
+    def scan(self, unreadable: Optional[List[str]] = None) -> Marks:
+        missed: List[str] = []
+        skipped = ("__pycache__", ".git") if self.in_place else ("__pycache__",)
+        found = trees.scan(self.top, missed, skipped)
+        if unreadable is not None:
+            unreadable.extend(map(self.name_of, missed))
+        return {self.name_of(name): mark for name, mark in found.items()}
+
+    def changed(self, before: Marks, unreadable: Optional[List[str]] = None) -> Marks:
+        """The size and time of each file that is new, or not as it was."""
+        found = self.scan(unreadable).items()
+        return {n: mark[:2] for n, mark in found if not trees.is_unchanged(before.get(n), mark)}
+
+    def kept_from_top(self, attempt: int, name: str) -> str:
+        """Where a file of that attempt is kept from the later ones."""
+        inner = "attempt-{}/{}".format(attempt, name.replace("../", OUTSIDE + "/"))
+        return _KEPT + "/" + inner
+
+    def _kept(self, attempt: int, name: str) -> str:
+        return self.own + "/" + self.kept_from_top(attempt, name)
+
+    def set_aside(self, attempt: int, names: Iterable[str]) -> None:
+        """Take torn files out of the next attempt's sight."""
+        for name in names:
+            kept = self._kept(attempt, name + ".torn")
+            os.makedirs(os.path.dirname(kept), exist_ok=True)
+            shutil.move(self.path(name), kept)
+        for folder in set(filter(None, map(checkpoints.folder_of, names))):
+            _remove_empty_folders(self.path(folder))
+
+    def keep_copies(self, attempt: int, names: Iterable[str]) -> None:
+        """Of what the next attempt may overwrite."""
+        for name in names:
+            path, kept = self.path(name), self._kept(attempt, name)
+            if not (os.path.islink(path) or checkpoints.stays_open(name) or self._is_kept(path)):
+                os.makedirs(os.path.dirname(kept), exist_ok=True)
+                trees.copy_file(path, kept)
+
+    def _is_kept(self, path: str) -> bool:
+        return path.startswith(os.path.normpath(self.own + "/" + _KEPT) + "/")
+
+    def drop_needless_copies(self, attempt: int, names: Iterable[str]) -> None:
+        """Those whose files the next attempt has left alone, or only added to."""
+        for name in names:
+            path, kept = self.path(name), self._kept(attempt, name)
+            with contextlib.suppress(OSError):  # then the copy stays
+                old, new = os.stat(kept), os.stat(path)
+                is_same = (old.st_size, old.st_mtime_ns) == (new.st_size, new.st_mtime_ns)
+                if is_same or trees.extends(path, kept):
+                    removal.remove(kept)
+
+    def drop_unchanged(self, before: Marks, keeps_folders: bool) -> None:
+        """Remove the code and inputs that the run has left as they were."""
+        present = self.scan()
+        same = {n for n, mark in present.items() if trees.is_unchanged(before.get(n), mark)}
+        # An output may be a link to a file that came with the code.
+        links = filter(os.path.islink, (self.path(name) for name in present if name not in same))
+        targets = tuple(os.path.realpath(link) + "/" for link in links)
+        real = os.path.realpath(self.work)
+        needless = (name for name in same if not "{}/{}/".format(real, name).startswith(targets))
+        removal.remove(*map(self.path, needless))
+        if not keeps_folders:
+            _remove_empty_folders(self.work)
+        os.makedirs(self.work, exist_ok=True)
+
+    def gather(self) -> Dict[str, str]:
+        """Move into the work folder what lies above it. Returns the new name of each old one."""
+        moves = {}
+        kept = self.own + "/" + _KEPT
+        _remove_empty_folders(kept)
+        for name in _listed(kept):
+            shutil.move(os.path.join(kept, name), self.path(self._free(name)))
+        removal.remove_if_empty(kept)
+        parts = WORK.split("/")[::-1] if self.top != self.work else []
+        for level, own in enumerate(parts, 1):
+            folder = OUTSIDE if level == 1 else "{}-{}".format(OUTSIDE, level)
+            for name in _listed(self.path("../" * level)):
+                old = "../" * level + name
+                if name != own and _has_content(self.path(old)):
+                    moves[old] = self.take_in(self.path(old), folder + "/" + name)
+        return moves
+
+    def take_in(self, path: str, name: str) -> str:
+        """Move a file or folder in, under that name or a free one like it, which is returned."""
+        first, slash, rest = name.partition("/")
+        if os.path.islink(self.path(first)) or os.path.isfile(self.path(first)):
+            name = self._free(first) + slash + rest
+        name = self._free(name)
+        trees.move(path, self.path(name))
+        return name
+
+    def _free(self, name: str) -> str:
+        others = ("{}.{}".format(name, number) for number in itertools.count(2))
+        return next(x for x in itertools.chain([name], others) if not os.path.lexists(self.path(x)))
+
+
+def renamed(name: str, moves: Dict[str, str]) -> str:
+    old = next((old for old in moves if (name + "/").startswith(old + "/")), None)
+    return name if old is None else moves[old] + name[len(old) :]
+
+
+def _listed(folder: str) -> List[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+
+
+def _has_content(path: str) -> bool:
+    missed: List[str] = []
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    return not is_folder or bool(trees.scan(path, missed, ()) or missed)
+
+
+def _remove_empty_folders(top: str) -> None:
+    """And Python's caches. A repository needs its empty folders."""
+    folders = [top]
+    for folder in folders:
+        with contextlib.suppress(OSError):  # it stays, until the run is cleaned
+            for entry in list(os.scandir(folder)):
+                if entry.name == "__pycache__":
+                    removal.remove(entry.path)
+                elif entry.is_dir(follow_symlinks=False) and entry.name != ".git":
+                    folders.append(entry.path)
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            removal.remove_if_empty(folder)

@@ -1,0 +1,39 @@
+"""`check --files`."""
+
+import os
+
+from ongpu.cli.options import OWN_FAILURE, Mode
+from ongpu.cli.terminal import print_json, print_table, terminal
+from ongpu.model.findings import refuse
+from ongpu.model.job import Job
+from ongpu.model.units import counted, show_bytes
+from ongpu.project import snapshot
+from ongpu.project.root import Project
+from ongpu.runs import choosing, draft, stated_inputs
+
+
+def list_files(job: Job, on: str | None) -> int:
+    """It asks no site."""
+    if job.in_place:
+        raise refuse("bad-option", "--files: with --in-place nothing travels", "leave one out")
+    project = Project.find(job.folder, job.file)
+    settings = draft.merged_settings(job, project, choosing.sites_of(on)[0])
+    tree = snapshot.take(project.root, True, stated_inputs.not_code(settings, project.root))
+    sizes = {name: os.lstat(project.root / name).st_size for name in tree.stats}
+    files = [
+        {"path": name, "travels": name in tree.code, "bytes": sizes.get(name), "why": why}
+        for name, why in (*((x, None) for x in sorted(tree.code)), *sorted(tree.left_out.items()))
+    ]
+    ok = not any(finding.severity == "error" for finding in tree.findings)
+    if Mode.json:
+        print_json({"ok": ok, "findings": tree.findings, "files": files})
+    elif files:
+        sent = (
+            ["travels", x, show_bytes(sizes[x]) if x in sizes else ""] for x in sorted(tree.code)
+        )
+        print_table([*sent, *(["stays", *pair] for pair in sorted(tree.left_out.items()))])
+    for finding in tree.findings:
+        terminal().notice(finding)
+    size = show_bytes(sum(sizes.values()))
+    terminal().say(f"{project.root} sends {counted(len(sizes), 'file')} ({size})")
+    return 0 if ok else OWN_FAILURE

@@ -1,0 +1,41 @@
+"""Tell uv where a project's packages must come from, which a requirements file cannot say."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from ongpu.environments.needs import Indexes
+
+FILE = "pins/pyproject.toml"
+
+
+def document(indexes: Indexes | None, lines: Iterable[str]) -> str | None:
+    """A project that only pins packages to their indexes. uv reads it beside `lines`."""
+    if not (indexes and indexes.pinned):
+        return None
+    # A package that is only for other platforms must not be asked for on this one.
+    markers: dict[str, list[str]] = {}
+    for line in lines:
+        name = re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", line)[0]).lower()
+        markers.setdefault(name, []).append(line.partition(" --")[0].partition(";")[2].strip())
+    wanted = [f"{n} ; {x}" if x else n for n in indexes.pinned for x in markers.get(n, [""])]
+    numbers = {index: number for number, index in enumerate(dict.fromkeys(indexes.pinned.values()))}
+    text = [
+        "[project]",
+        'name = "ongpu-pins"',
+        'version = "0"',
+        f"dependencies = {json.dumps(wanted)}",
+    ]
+    text += ["[tool.uv.sources]"]
+    text += [f'{json.dumps(n)} = {{ index = "i{numbers[x]}" }}' for n, x in indexes.pinned.items()]
+    for index, number in numbers.items():
+        text += ["[[tool.uv.index]]", f'name = "i{number}"', f"url = {json.dumps(index.url)}"]
+        text += ["explicit = true", f'format = "{"flat" if index.is_flat else "simple"}"']
+    return "\n".join(text)
+
+
+def variables(indexes: Indexes | None) -> dict[str, str]:
+    """For uv, which otherwise takes the best version on any index, as pip does."""
+    if not (indexes and indexes.first):
+        return {}
+    return {"UV_INDEX": " ".join(indexes.first), "UV_INDEX_STRATEGY": "first-index"}

@@ -1,0 +1,125 @@
+"""Hide secrets in text that is shown to others, and nothing else.
+
+A secret is known by its shape, by the name that it is given under, or by the salted hash of one
+that was declared with `--secret`. How random a word looks counts for nothing.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from ongpu.model.findings import Finding
+from ongpu.model.fingerprints import SHORTEST, Fingerprints, fingerprints, places
+
+HIDDEN = "(hidden)"
+_SHAPES = re.compile(
+    r"""(?x)
+      \b(?: hf_[A-Za-z0-9]{30,} | gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,}
+          | glpat-[\w-]{20,} | sk-(?:proj-|ant-)[\w-]{20,} | sk-[A-Za-z0-9]{20,}
+          | (?:AKIA|ASIA)[A-Z0-9]{16} | xox[abeprs]-[\w-]{10,} | AIza[\w-]{35} | ya29\.[\w.-]{20,}
+          | pypi-AgE[\w-]{30,} | npm_[A-Za-z0-9]{36} | wandb_v1_\w{20,} | KGAT_\w{20,}
+          | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]* )
+    | -----BEGIN[A-Z ]*PRIVATE\ KEY-----(?:(?!-----END)[\s\S]){0,16000}
+    """
+)
+# Each has the secret as its last group.
+_AFTER = tuple(
+    map(
+        re.compile,
+        (
+            r"""(?i)(authorization\\?["']?\s?[:=,]\s?\\?["']?(?:\w+ )?)([^\s"'\\]{6,})""",
+            r"(\b[Bb]earer )((?=\S*\d)[\w.~+/=-]{12,})",
+            r"(\b(?:wandb login|swanlab login -k) )(\w{20,})",
+            r"""(\bcurl\b[^|;\n]{0,300}? (?:-u|--user)[ =]["']?[^\s:]+:)([^\s"']+)""",
+            r"""(?i)([?&](?:x-\w+-(?:signature|credential|security-token)|sig|signature|token|key)=)"""
+            r"""([^&\s"']{6,})""",
+            r"(hooks\.slack\.com/\w+/|/api/webhooks/|webhook\.office\.com/|api\.telegram\.org/bot"
+            r"""|/hooks/(?=\w{20}))([^\s"']+)""",
+            # A password may have any character, so it ends at the last @ before a host and a path.
+            r"""(://[^\s/:@]*:)(?!\d+(?:[/?#\s"']|$))"""
+            r"""(\S{1,500}(?=@[\w.-]+(?::\d+)?/)|\S{1,500}(?=@[\w\[]))""",
+            r"""(https?://)([^\s/:@"']+(?=@))""",
+        ),
+    )
+)
+_GIVEN = re.compile(
+    r"""(?x) (?<![\w.-]) (?:
+        (?P<option>--[A-Za-z][\w.-]{0,60}) (?:\ +|",\ ")
+      | -{0,2} (?P<name>[A-Za-z_][\w.-]{0,60}) \\?["']? \ ?[:=]\ ? )
+    (?=(?P<quoted>\\?["'])?(?P<value>(?(quoted)[^"'\\\n]|[^\s"'\\,;]){1,500}))"""
+)
+_ALWAYS = {"password", "passwd", "passphrase", "secret", "apikey", "webhook", "credentials"}
+_OFTEN = {"token", "key", "pass", "pwd", "pw", "auth", "dsn"}
+_OF_A_SERVICE = {"api", "access", "private", "auth", "session", "refresh", "license", "db"}
+_OF_A_SERVICE |= {"hf", "hub", "wandb", "github", "gh", "openai", "kaggle", "aws", "comet", "bot"}
+_OF_A_MODEL = {"max", "min", "num", "eos", "bos", "pad", "unk", "mask", "sep", "cls", "special"}
+_OF_A_MODEL |= {"next", "start", "end", "stop", "sort", "label", "metric", "cache", "forward"}
+_ABOUT_ONE = {"file", "path", "dir", "name", "id", "length", "len", "size", "env", "var", "type"}
+_NO_VALUE = re.compile(
+    r"(?i)true|false|none|null|yes|auto|\$\{?\w+\}?|\{\w+\}|\*+|--.*|\(hidden\).*"
+)
+_A_WORD = re.compile(
+    r"[a-z_/.]+(@?\d{1,3})?|[-+\d.e]{1,12}[a-z]{0,2}|[<\[].*|[/~.].*|[A-Z][a-z]+\W?"
+)
+
+
+def is_a_secret(name: str, value: str) -> bool:
+    """Whether a value of that name could be one. That of `--max-token 1000` could not."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    if not words or len(value) < SHORTEST or _NO_VALUE.fullmatch(value) or words[-1] in _ABOUT_ONE:
+        return False
+    if _ALWAYS & set(words):
+        return True
+    if words[-1] not in _OFTEN or _OF_A_MODEL & set(words):
+        return False
+    if _OF_A_SERVICE & set(words[:-1]) or (name.isupper() and len(words) > 1):
+        return True
+    return not _A_WORD.fullmatch(value)
+
+
+@dataclass(frozen=True)
+class Mask:
+    known: tuple[str, ...] = ()  # values that are hidden wherever they stand
+    declared: Fingerprints | None = None
+
+    def __call__(self, text: str) -> str:
+        for prints in (self.declared, fingerprints(self.known)):
+            text = _without(text, prints)
+        text = _SHAPES.sub(HIDDEN, text)
+        for pattern in _AFTER:
+            text = pattern.sub(rf"\1{HIDDEN}", text)
+        given = _GIVEN.finditer(text)
+        secret = (x for x in given if is_a_secret(x["option"] or x["name"], x["value"]))
+        return _hide(text, (found.span("value") for found in secret))
+
+    def declared_in(self, finding: Finding) -> Finding:
+        """Without the declared secrets, which a line that it quotes may have."""
+        return msgspec.structs.replace(
+            finding,
+            message=_without(finding.message, self.declared),
+            evidence=tuple(_without(line, self.declared) for line in finding.evidence),
+        )
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """The passwords and the like that its addresses hold."""
+    for pattern in _AFTER:
+        yield from (found[2] for found in pattern.finditer(text))
+
+
+def _without(text: str, prints: Fingerprints | None) -> str:
+    if not prints:
+        return text
+    hidden = {line: _hide(line, places(line, prints)) for line in set(text.split("\n"))}
+    return "\n".join(hidden[line] for line in text.split("\n"))
+
+
+def _hide(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    pieces, reached = [], 0
+    for start, end in sorted(spans):
+        if start >= reached:
+            pieces += [text[reached:start], HIDDEN]
+        reached = max(reached, end)
+    return "".join(pieces) + text[reached:]
