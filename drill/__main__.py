@@ -6,17 +6,17 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from drill.conduct import SAFEGUARDS, conduct, without
+from drill.conduct import CHECKS, SAFEGUARDS, conduct, without
 from drill.faults import FAULTS
 from drill.ground import SITES, Ground
 
 parser = argparse.ArgumentParser(prog="python -m drill", description=__doc__)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--site", action="append", choices=list(SITES))
-parser.add_argument("--fault", action="append", choices=list(FAULTS))
+parser.add_argument("--fault", action="append", choices=[*FAULTS, *CHECKS])
 parser.add_argument("--without", choices=list(SAFEGUARDS), help="switch off a safeguard")
 asked = parser.parse_args()
-names = asked.fault or [*FAULTS, "killed", "cut"]
+names = asked.fault or [*FAULTS, "killed", "cut", *CHECKS]
 
 with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(SITES)) as pool:
     source = asked.without and without(asked.without, Path(folder, "source"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ongpu
-from drill import faults, verdict
+from drill import canary, faults, saves, verdict
 from drill.ground import Ground
 
 # To show that the drill can fail: a file of ongpu's, a safeguard in it, and what takes its place.
@@ -26,6 +26,14 @@ SAFEGUARDS = {
         "pause = min(30, 2 * pause + 0.5)",
         "pause, reader = 0.5, _Reader(run, progress, logs)",
     ),
+    "masking": ("model/masking.py", "    if not prints:\n", "    if True:\n"),
+    "keeping": ("runs/receiving.py", "elif self._only_adds_to(path):", "elif True:"),
+}
+# These start their own jobs, and yield what went wrong.
+CHECKS = {
+    "cut-in-mid-save": saves.cut_in_mid_save,
+    "crashed-in-mid-save": saves.crashed_in_mid_save,
+    "canary": canary.canary,
 }
 
 
@@ -64,6 +72,14 @@ def conduct(ground: Ground, names: Sequence[str]) -> list[str]:
         if not ground.scheduler and name in faults.ONLY_WITH_A_SCHEDULER:
             continue
         before, began = len(ground.trials), time.monotonic()
+        if name in CHECKS:
+            wrong = list(CHECKS[name](ground))
+            took = f"{len(wrong)} violations; {time.monotonic() - began:.0f} s"
+            print(
+                f"{ground.name}, {name}: {took}", *(f"  {x}" for x in wrong), sep="\n", flush=True
+            )
+            found += [f"{ground.name}, {name}, {one}" for one in wrong]
+            continue
         with _watched(ground) as seen:
             faults.FAULTS[name](ground)
             trials, may_end = ground.trials[before:], faults.may_end_runs(name, ground.scheduler)

@@ -62,7 +62,7 @@ def _of_a_trial(
     told, status = ground.witnessed(trial), trial.client.returncode
     if told.count("start") > 1:
         yield "executed twice"
-    if "Traceback" in trial.said or re.search("ongpu('s agent)? failed", trial.said):
+    if "Traceback" in trial.said or "internal-error" in trial.said:
         yield "ongpu crashed"
     is_promised = bool(re.search(r"submitted t\w+-", trial.said))
     is_denied = status == OWN_FAILURE and not is_promised and "ongpu status" not in trial.said

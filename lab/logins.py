@@ -79,6 +79,15 @@ def write_client() -> None:
         f"""{hosts}Host behind-jump
     HostName {CLUSTERS[0].login.address}
     ProxyJump {CLUSTERS[1].name}
+Host behind-code
+    HostName {CLUSTERS[0].login.address}
+    ProxyJump otp@{CLUSTERS[1].name}
+Host behind-two
+    HostName {CLUSTERS[0].login.address}
+    ProxyJump {CLUSTERS[1].name},otp@{CLUSTERS[1].name}:22
+Host behind-command
+    HostName {CLUSTERS[0].login.address}
+    ProxyCommand ssh -W %h:%p otp@{CLUSTERS[1].name}
 Host unknown-key
     HostName {CLUSTERS[0].login.address}
     HostKeyAlias unknown-key

@@ -127,12 +127,13 @@ class Laptop:
         assert status is None or process.returncode == status, f"{out[-20000:]}\n{err}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
 
-    def with_a_code(self, node, *words):
+    def with_a_code(self, node, *words, seconds_to_type=0):
         """At a terminal, as the lab's user `otp`: the first code of RFC 4226's test key."""
         nodes.on(node, f"echo 'HOTP otp - {OTP_KEY}' > /etc/users.oath")
         shell = ["-mc", '"$@"; exit $?', "-", ONGPU, *words]
         terminal = pexpect.spawn("bash", shell, cwd=self.project, env=self.env)
         terminal.expect("One-time password")
+        time.sleep(seconds_to_type)
         terminal.sendline("755224")
         terminal.expect(pexpect.EOF)
         assert terminal.wait() == 0, terminal.before

@@ -2,7 +2,7 @@
 
 import pytest
 
-from drill.conduct import conduct, without
+from drill.conduct import CHECKS, conduct, without
 from drill.ground import SITES, Ground
 
 pytestmark = pytest.mark.lab
@@ -13,13 +13,17 @@ def drilled(laptop, site, faults, source=None):
         laptop.reserve(cluster)
     with Ground(site, laptop.project, 0, source) as ground:
         wrong = conduct(ground, faults)
-        assert any(map(ground.witnessed, ground.trials))
+        assert set(faults) <= CHECKS.keys() or any(map(ground.witnessed, ground.trials))
     return wrong
 
 
 @pytest.mark.parametrize(
     ("site", "faults"),
-    [("beta", "killed cut"), ("pool", "queued-twice"), ("hosts", "node-crashed disk-full")],
+    [
+        ("beta", "killed cut"),
+        ("pool", "queued-twice"),
+        ("hosts", "node-crashed disk-full cut-in-mid-save canary"),
+    ],
 )
 def test_nothing_goes_wrong(laptop, site, faults):
     assert drilled(laptop, site, faults.split()) == []
@@ -30,6 +34,8 @@ def test_nothing_goes_wrong(laptop, site, faults):
     [
         ("beta", "claim", "queued-twice", "executed twice"),
         pytest.param("hosts", "resuming", "cut", "missing or doubled", marks=pytest.mark.heavy),
+        pytest.param("hosts", "masking", "canary", "the secret is in", marks=pytest.mark.heavy),
+        pytest.param("hosts", "keeping", "cut-in-mid-save", "was lost", marks=pytest.mark.heavy),
     ],
 )
 def test_without_a_safeguard_it_fails(laptop, tmp_path, site, safeguard, fault, said):

@@ -129,3 +129,36 @@ def test_a_site_gets_an_address_that_is_taken_back(laptop, cloud):
     assert ([kind for _, kind, _ in cloud.asked].count("signed URL"), cloud.grants) == (4, {})
     cloud.buckets["pets"]["set/../../escape"] = b"x", "AAAA"
     assert laptop.refusal("data get", "oci://pets/set")["evidence"] == ["../../escape"]
+
+
+def test_put_and_get_replace_nobodys_work(laptop, s3):
+    laptop.write(
+        {
+            "new/a": "new",
+            "old/a": "old",
+            "new/.env": "K=1",
+            "new/kaggle.json": "{}",
+            "mine/a": "mine",
+        }
+    )
+    for name in ("old/a", "mine/a"):
+        os.utime(laptop.project / name, (1e9, 1e9))
+    laptop("data", "mb", s3)
+    assert "kaggle.json, .env" in laptop("data", "put", "new", s3).stderr
+    assert [one["name"] for one in laptop.json("data ls", s3)["objects"]] == ["a"]
+    assert laptop.refusal("data put", "old", s3)["evidence"] == ["a"]
+    assert laptop.refusal("data get", s3, "mine")["evidence"] == ["mine/a"]
+    laptop("data", "get", s3, "got")
+    laptop("data", "get", s3, "untouched")
+    laptop.write({"got/a": "my edit", "new/a": "newer"})
+    os.utime(laptop.project / "got/a", (1e9, 1e9))
+    laptop("data", "put", "new", s3)  # a later state of the file that made the object
+    assert laptop.refusal("data get", s3, "got")["evidence"] == ["got/a"]
+    laptop("data", "get", s3, "untouched")
+    laptop.write({"got/a": "my edit of an object that has changed since"})
+    assert laptop.refusal("data put", "got", s3)["evidence"] == ["a"]
+    assert [(laptop.project / x / "a").read_text() for x in ("mine", "untouched")] == [
+        "mine",
+        "newer",
+    ]
+    assert laptop.json("data put", "old", s3, "--force")["files"] == 1

@@ -110,7 +110,10 @@ def test_of_uvs_indexes_only_the_one_for_linux_is_taken(tmp_path):
     found = needs(
         tmp_path, {"pyproject.toml": f'{PROJECT}dependencies = ["torch"]\n{choice}{indexes}'}
     )
-    assert found.requirements == ("--extra-index-url https://example.org/whl/cu128", "torch")
+    assert (found.requirements, found.indexes.pinned["torch"].url) == (
+        ("torch",),
+        "https://example.org/whl/cu128",
+    )
 
 
 def test_other_ways_that_projects_name_their_needs(tmp_path):

@@ -1,5 +1,6 @@
 """Through a real terminal."""
 
+import contextlib
 import os
 import re
 import signal
@@ -123,35 +124,81 @@ def test_a_slow_reader_gets_all_of_the_output(laptop):
     assert subprocess.check_output(line, shell=True, cwd=laptop.project, env=laptop.env) == b"100\n"
 
 
-def test_a_port_of_an_attached_run(laptop):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        client = laptop.start("run", "--port", port, "sleep", "999")
-        line = next(line for line in client.stderr if b"is at" in line)
-        with socket.create_connection(("127.0.0.1", int(re.search(rb":(\d+)/", line)[1]))) as near:
-            near.sendall(b"there")
-            near.shutdown(socket.SHUT_WR)
-            with taken.accept()[0] as far:
-                far.sendall(far.makefile("rb").read() + b" and back")
-            assert near.makefile("rb").read() == b"there and back"
+# It answers with its name, and takes the next port if its own is taken, as TensorBoard does.
+SERVER = """
+    import socket, sys
+    name, port = sys.argv[1].encode(), int(sys.argv[2])
+    try:
+        server = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        server = socket.create_server(("127.0.0.1", 0))
+    print(server.getsockname()[1])
+    while True:
+        with server.accept()[0] as far:
+            far.sendall(far.makefile("rb").readline() + name)
+"""
+
+
+def answer_of(address):
+    with contextlib.suppress(ConnectionError), socket.create_connection(address, 60) as near:
+        near.sendall(b"from ")
+        near.shutdown(socket.SHUT_WR)
+        return near.makefile("rb").read()
+    return b""
+
+
+def joined(laptop, name):
+    """A job that listens, and a second client that brings its port here."""
+    laptop.write({"serve.py": SERVER})
+    run = laptop.detach("serve.py", name, 0)
+    port = until(lambda: laptop("logs", run).stdout).strip()
+    shell = terminal(laptop, run, "--port", port)
+    shell.expect(r"is at http://127.0.0.1:(\d+)/")
+    return shell, int(port), ("127.0.0.1", int(shell.match[1]))
+
+
+def test_a_port_leads_only_to_this_job(laptop):
+    shell, port, address = joined(laptop, "A")
+    assert answer_of(address) == b"from A"
+    client = laptop.start("run", "--port", port, "serve.py", "B", port)
+    line = next(line for line in client.stderr if b"is at" in line)
+    opened = int(client.stdout.readline())
+    assert answer_of(("127.0.0.1", int(re.search(rb":(\d+)/", line)[1]))) == b""
+    assert b"a program of yours holds" in next(x for x in client.stderr if b"warning" in x)
+    assert f"--port {opened}".encode() in client.stderr.readline()
     client.kill()
+    shell.close()
+
+
+@pytest.mark.lab  # for root, who can be another user
+def test_a_port_serves_only_its_owner(laptop):
+    shell, _, address = joined(laptop, "A")
+    ask = f"echo from | socat -t 10 - TCP:{address[0]}:{address[1]}"
+    answers = [
+        subprocess.run(ask, shell=True, user=x, capture_output=True).stdout for x in (0, 65534)
+    ]
+    assert answers == [b"from\nA", b""]
+    shell.expect("another user's connection")
+    shell.close()
 
 
 def test_a_connection_made_as_the_link_dies_goes_through_the_next(laptop):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        taken.settimeout(60)
-        client = laptop.start("run", "--port", taken.getsockname()[1], "sleep", "999")
+    laptop.write({"serve.py": SERVER})
+    with socket.create_server(("127.0.0.1", 0)) as taken:  # until the client has chosen another
+        port = taken.getsockname()[1]
+        wait = f"until [ -e ../.go ]; do sleep 0.1; done; exec python3 serve.py A {port}"
+        client = laptop.start("run", "--port", port, "sh", "-c", wait)
         line = next(line for line in client.stderr if b"is at" in line)
-        address = ("127.0.0.1", int(re.search(rb":(\d+)/", line)[1]))
-        with socket.create_connection(address), taken.accept()[0]:
-            door = int(subprocess.check_output(["pgrep", "-f", f" door {laptop.root}/"]))
-        os.kill(door, signal.SIGSTOP)
-        with socket.create_connection(address) as near:
-            near.sendall(b"there\n")
-            time.sleep(0.5)  # for the client to take it
-            os.kill(door, signal.SIGKILL)
-            with taken.accept()[0] as far:
-                assert far.makefile("rb").readline() == b"there\n"
+    laptop.release(laptop.json("status")["id"])
+    address = ("127.0.0.1", int(re.search(rb":(\d+)/", line)[1]))
+    assert (int(client.stdout.readline()), answer_of(address)) == (port, b"from A")
+    door = int(subprocess.check_output(["pgrep", "-f", f" door {laptop.root}/"]))
+    os.kill(door, signal.SIGSTOP)
+    with socket.create_connection(address, 60) as near:
+        near.sendall(b"there\n")
+        time.sleep(0.5)  # for the client to take it
+        os.kill(door, signal.SIGKILL)
+        assert near.makefile("rb").read() == b"there\nA"
     client.kill()
 
 

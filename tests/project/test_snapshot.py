@@ -34,9 +34,14 @@ def test_what_travels(tmp_path):
     assert travelling(tmp_path) == {"a.py", "keep.log", "y.tmp", "empty"}
 
 
-def test_tracked_files_and_submodules_always_travel(tmp_path):
+def test_tracked_files_and_submodules_travel_unless_ongpuignore_names_them(tmp_path):
     inner, outer = tmp_path / "inner", tmp_path / "outer"
-    write(tmp_path, {"inner/model.cfg": "", "outer/a.cfg": "", "outer/gone": ""})
+    write(
+        tmp_path,
+        dict.fromkeys(
+            ["inner/model.cfg", "inner/large/x", "outer/a.cfg", "outer/held.cfg", "outer/gone"], ""
+        ),
+    )
     for folder in (inner, outer):
         git(folder, "init")
         if folder is outer:
@@ -48,7 +53,7 @@ def test_tracked_files_and_submodules_always_travel(tmp_path):
         outer,
         {
             ".gitignore": "*.cfg\nlib",
-            ".ongpuignore": "a.cfg\n.*",
+            ".ongpuignore": "held.cfg\n.*\nlib/large/",
             "b.cfg": "",
             "new": "",
             "own": "",
@@ -56,7 +61,7 @@ def test_tracked_files_and_submodules_always_travel(tmp_path):
     )
     write(outer, {".git/info/exclude": "own"})
     (outer / "gone").unlink()
-    assert travelling(outer) == {".gitmodules", "a.cfg", "lib", "lib/model.cfg", "new"}
+    assert travelling(outer) == {"a.cfg", "lib", "lib/model.cfg", "new"}
     state = repository.state(outer)
     assert (state.commit, state.dirty) == (git(outer, "rev-parse", "HEAD").strip(), True)
 
@@ -132,3 +137,16 @@ def test_the_project_is_the_job_files_folder_else_the_git_root_else_here(tmp_pat
     assert Project.find(deep).subfolder == "c"
     write(tmp_path, {"a/ongpu.toml": ""})
     assert Project.find(deep) == Project(tmp_path / "a", "b/c", tmp_path / "a/ongpu.toml")
+
+
+def test_git_is_followed_where_it_ignores_case_and_accents(tmp_path):
+    names = ["Data/a", "IMG_1.JPG", "Secrets.env", "cafe\u0301.txt", "a.py"]
+    write(
+        tmp_path,
+        {**dict.fromkeys(names, ""), ".gitignore": "data/\n*.jpg\nsecrets.env\ncaf\xe9.txt"},
+    )
+    git(tmp_path, "init")
+    assert travelling(tmp_path) == {*names, ".gitignore"}
+    for setting in ("core.ignorecase", "core.precomposeunicode"):
+        git(tmp_path, "config", setting, "true")
+    assert travelling(tmp_path) == {"a.py", ".gitignore"}

@@ -57,6 +57,20 @@ def test_bare_hosts_become_a_pool_that_a_platform_trains_on(vms):
         "h2", f"! condor_status -pool {V1.login.address} 2>&1"
     )
 
+    hold = ("--on", "vms-pool", "--gpus", "0", "--cpus", "1", "--constraint", 'Machine == "v2"')
+    peek = "id -un; echo $PWD; ls /var/lib/condor/execute/*/root/runs 2>&-; sleep 99"
+    first = vms.detach(*hold, "sh", "-c", peek)
+    until(lambda: first in vms("logs", first).stdout.split())
+    second = vms.detach(*hold, "sh", "-c", peek)
+    seen = until(lambda: second in (words := vms("logs", second).stdout.split()) and words)
+    accounts = {seen[0], vms("logs", first).stdout.split()[0]}
+    assert (len(accounts), all("condor-slot" in x for x in accounts), first in seen) == (
+        2,
+        True,
+        False,
+    )
+    vms("cancel", first, second)
+
     vms.add(BETA)
     job = "command = 'train.py {steps}'\nparameters.steps = 1\nuploads = ['images']\nresources.gpus = 2\n"
     vms.write({"ongpu.toml": job, "train.py": SOFTMAX, "requirements.txt": "numpy\npillow"})

@@ -85,6 +85,7 @@ class Rocky(Machine):
 
     def __init__(self):
         self.name = self.hostname = "r1"
+        self.cpus = 4
         self.system, self.version, self.family, self.kin = "rocky", "9.4", "rhel", ["rocky"]
         self.gpus = SimpleNamespace(cards=[SimpleNamespace(uuid="GPU-1")], condor=[])
         self.told, self.last_words = [], []

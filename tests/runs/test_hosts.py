@@ -1,6 +1,7 @@
 """Bare SSH hosts, and runs on several nodes."""
 
 import contextlib
+import json
 
 import pytest
 
@@ -201,3 +202,12 @@ def test_a_host_that_dies_or_a_cancellation_frees_the_others(hosts):
     with crashed("h2", H2):
         assert hosts.json("wait", status=137)["reason"] == "node-failure"
     assert free() == [2, 2]
+
+
+@lab
+def test_the_first_host_listens_only_on_its_own_address(hosts):
+    hosts("run", "--nodes", "2", "true")
+    (path,) = hosts.root.glob("runs/*/attempt-1/team.json")
+    assert json.loads(path.read_text())["address"] == H1.login.address
+    listens = "import sys; sys.path[:0] = sys.argv[1:]; from ongpu_agent.handshake import Gate; print(Gate('h1', '').listener.getsockname()[0])"
+    assert hosts.ssh(f'python3 -c "{listens}" {hosts.site_root}/agent/*') == H1.login.address + "\n"

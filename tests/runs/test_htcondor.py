@@ -133,8 +133,13 @@ def test_missing_outputs_never_hide_a_crash(pool, code, status, reason):
 
 def test_one_awkward_file_does_not_cost_the_others(pool):
     script = "mkdir d; touch d/a secret model; chmod 0 secret; chmod 555 d"
-    status = pool.json("run", "bash", "-c", script, status=125)
-    assert (status["output_files"], "secret cannot be read" in status["detail"]) == (2, True)
+    assert pool.json("run", "bash", "-c", script)["output_files"] == 3
+    deep = 'touch model; python3 -c \'import os; [(os.mkdir("d"), os.chdir("d")) for _ in range(300)]; open("x", "w")\''
+    status = pool.json("run", "bash", "-c", deep, status=125)
+    assert (status["output_files"], status["detail"].startswith("1 output did not come")) == (
+        1,
+        True,
+    )
 
 
 def test_a_users_own_hold_is_shown_and_can_be_released(pool):

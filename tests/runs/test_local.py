@@ -112,7 +112,7 @@ def test_caches_go_under_the_root_unless_the_user_placed_them(laptop):
         laptop.env.pop(name, None)
     found = laptop("run", "printenv", *names, env={"TORCH_HOME": "/mine"}).stdout.split()
     cache = laptop.root / "cache"
-    assert found == [f"{cache}/uv", f"{cache}/huggingface", "/mine", f"{cache}/keras"]
+    assert found == [f"{cache}/ongpu-uv", f"{cache}/huggingface", "/mine", f"{cache}/keras"]
     assert laptop.root.stat().st_mode & 0o777 == 0o700
 
 

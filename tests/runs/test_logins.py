@@ -127,3 +127,20 @@ def test_on_the_login_node_itself(laptop, where):
     if where is ALPHA:
         inside = f"{setting}; srun --gres=gpu:1 python3 -m ongpu run --json true"
         assert json.loads(laptop.ssh(inside))["request"]["gpus"] == 1
+
+
+@pytest.mark.parametrize("host", ["behind-code", "behind-command", "behind-two"])
+def test_a_jump_host_that_wants_a_code_gets_no_empty_one_and_waits_for_a_person(laptop, host):
+    def wrong_answers():
+        return nodes.on("beta", "grep -c 'PAM: Authentication failure' /var/log/sshd.log || true")
+
+    laptop.reserve(ALPHA), laptop.reserve(BETA)
+    before, root = wrong_answers(), f"/scratch/plain/{os.urandom(4).hex()}"
+    # A host of a list gets 4 s to connect.
+    words = ("site", "add", "far", "--host", f"far={host}", "--root", root)
+    laptop.with_a_code("beta", *words, seconds_to_type=5 * (host == "behind-code"))
+    assert laptop.json("ls", "--on", "far")["findings"] == []
+    ssh.log_out(config.load("far/far"))
+    assert [x["fix"] for x in laptop.json("ls")["findings"]] == ["ongpu site login far"]
+    assert laptop.refusal("run", "--on", "far", "true")["code"] == "login-needed"
+    assert wrong_answers() == before

@@ -12,31 +12,31 @@ from tests.web.test_page import ATTACK
 def test_follow_download_cancel_and_rerun(laptop, fit_gpus, browser):
     fit_gpus("v100", "v100")
     script = f"""
-        echo model > '<img src=x>.pt'; echo "$1"; printf '1%%\\r\\033[1m99%%\\033[0m\\n' >&2
+        echo model > '<img src=x>.pt'; echo "$1" $PLAIN; printf '1%%\\r\\033[1m99%%\\033[0m\\n' >&2
         python3 pretend.py 600 '{BUSY}' &
         until [ -e ../.go ]; do sleep 0.1; done; echo later; wait
     """
     laptop.write({**PRETEND, "a.sh": script})
     failed = laptop.json("run", "python3", "-c", "import torch_x", status=1)["id"]
-    run = laptop.detach("a.sh", ATTACK)
+    run = laptop.detach("--secret", "PLAIN", "a.sh", ATTACK, env={"PLAIN": "canary"})
     page, asked, faults = browser.new_page(), [], []
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
     page.on("dialog", lambda dialog: dialog.accept())
     expect.set_options(timeout=30_000)
-    with Platform(laptop) as platform:
+    with Platform(laptop, env={"PLAIN": "another"}) as platform:
         page.goto(platform.base)
         expect(page.get_by_label("Token")).to_be_visible()
         page.goto(platform.link)
         expect(page.locator("tr", has_text=run)).to_contain_text("running")
         expect(page.locator(".card")).to_contain_text("of 2 free")
-        assert platform.token not in page.url
+        assert platform.owners_token not in page.url
         page.get_by_text(failed).click()
         expect(page.locator(".finding:visible")).to_contain_text("python-package-missing")
         page.go_back()
         page.get_by_text(run).click()
-        expect(page.locator("#stdout")).to_contain_text(ATTACK)
+        expect(page.locator("#stdout")).to_contain_text(f"{ATTACK} (hidden)")
         expect(page.locator("#stderr")).to_have_text("99%")
         laptop.release(run)
         expect(page.locator("#stdout")).to_contain_text("later")

@@ -289,3 +289,37 @@ def test_a_site_that_wants_a_code_and_many_callers(laptop):
         laptop.with_a_code("beta", "site", "login", "safe")
         assert platform.post("k").json()["id"] == run
         assert platform.http.post(f"runs/{run}/cancel").json()["state"] == "cancelled"
+
+
+def test_the_apis_token_reaches_only_its_own_runs(platform, laptop):
+    private = laptop.json("run", "sh", "-c", "echo secret > patients.csv")["id"]
+    own = platform.submit("k", uploads=IMAGES)["id"]
+    assert [one["id"] for one in platform.get("runs").json()["runs"]] == [own]
+    for path in ("", "/logs", "/report", "/outputs", "/outputs/patients.csv"):
+        assert refused(platform.http.get(f"runs/{private}{path}")) == (404, "no-such-run")
+    for action in ("cancel", "rerun"):
+        answer = platform.http.post(f"runs/{private}/{action}", headers={"Idempotency-Key": "k"})
+        assert refused(answer) == (404, "no-such-run")
+    assert refused(platform.http.get(f"{platform.base}/parts/runs")) == (401, "wrong-token")
+    owner = {"Authorization": f"Bearer {platform.owners_token}"}
+    listed = platform.http.get("runs", headers=owner).json()["runs"]
+    assert [one["id"] for one in listed] == [private, own]
+    with Platform(laptop, "--job", "classify=.", env={"ONGPU_TOKEN": "another" * 4}) as other:
+        assert other.get("runs").json()["runs"] == []
+        assert other.submit("k", uploads=IMAGES)["id"] != own
+
+
+def test_a_download_is_no_copy_at_home_and_never_a_torn_file(laptop):
+    run = laptop.detach(
+        "bash", "-c", "echo 1 > whole.pt; exec 3> torn.pt; echo 1 >&3; echo up; sleep 99"
+    )
+    until(lambda: laptop("logs").stdout)
+    laptop("cancel", run)
+    with Platform(laptop) as platform:
+        platform.http.headers["Authorization"] = f"Bearer {platform.owners_token}"
+        assert platform.get(f"runs/{run}/outputs/whole.pt").text == "1\n"
+        assert refused(platform.http.get(f"runs/{run}/outputs/torn.pt")) == (
+            409,
+            "unfinished-output",
+        )
+    assert laptop.refusal("clean", run)["evidence"] == [f"{run}: 2 files, 4 B"]

@@ -2,7 +2,6 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
-from ongpu.runs.provenance import Provenance
 from tests.runs.test_use import BUSY, PRETEND
 
 ATTACK = "</pre><script>alert(1)</script><img src=x>"
@@ -51,18 +50,32 @@ def test_it_stands_alone_and_text_stays_text(laptop, fit_gpus):
     assert Page(laptop.project / "mine.html").tags == page.tags
 
 
-def test_secrets_stay_out_however_they_are_printed():
-    long = "abcdefghij0123456789klmnopqrst"
-    made = Provenance("", [], (long, "line one\n\nsecond-line "))
-    for text in (
-        f"x {long[:20]} ... {long[15:]}",
-        "second-line",
-        "HF_TOKEN=hf_abc123",
-        "{'api_key': 'sk-abc'}",
-        "https://ghp_abc@example.org",
-    ):
-        assert not re.search("abc|second|klm", made.masked(text)), text
-    assert made.masked("--sort_key accuracy tokens: 5000") == "--sort_key accuracy tokens: 5000"
+def test_it_hides_secrets_and_nothing_else_in_any_shell(laptop):
+    lines = "step 1000 loss 0.1000; true positives: 12; Unexpected token: <unk_42>"
+    script = f"echo '{lines}'; echo Authorization: Bearer CANARY1; echo $PLAIN $DB_PASS; python3 -c 'import os; raise OSError(os.environ[\"PLAIN\"])'"
+    laptop.write({"a.sh": script})
+    variables = ("DATABASE_URL=postgres://bob:p@ss/CANARY2@db.invalid/x", "DB_PASS=CANARY3")
+    words = [
+        "--password=12345678",
+        "https://u:s3/CANARY4@x.invalid/d",
+        "--wandb-key",
+        "CANARY5",
+        "wandb.key=CANARY6",
+    ]
+    words += [
+        "https://hooks.slack.com/services/T0/B0/CANARY7",
+        "--max-token",
+        "1000",
+        "--use-auth-token",
+        "true",
+    ]
+    options = ("--secret", "PLAIN", *(word for x in variables for word in ("-e", x)))
+    laptop("run", *options, "a.sh", *words, env={"PLAIN": "two CANARY8 words"}, status=1)
+    text = Page(laptop.json("report", "--html")["html"]).text
+    assert re.findall(r"CANARY\d|12345678", text + laptop("why").stdout) == []
+    assert all(
+        x in text for x in (lines, "--max-token 1000 --use-auth-token true", "@db.invalid/x")
+    )
 
 
 def test_a_run_with_no_samples_has_a_page_too(laptop):

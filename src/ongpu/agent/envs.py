@@ -7,7 +7,7 @@ from . import installed, leases, lock, removal, store
 from .call import Call
 from .store import Json, Refusal
 
-UV_CACHE = "cache/uv"
+UV_CACHE = "cache/ongpu-uv"
 
 
 def _folder(call: Call, key: str) -> str:
@@ -41,8 +41,6 @@ def ensure(call: Call, order: Json) -> Json:
             if os.path.exists(_folder(call, key) + "/env") and leases.is_running_in(call.root, key):
                 message = "a run has just started in environment {}".format(key)
                 raise Refusal("run-is-live", message, "try again")
-            if not os.path.lexists(os.path.join(call.root, UV_CACHE)):
-                removal.write_receipt(call.root, UV_CACHE)
             Build(call, order).carry_out()
         return _state(call, key)
 
@@ -73,11 +71,10 @@ def remove(call: Call, key: str) -> None:
 def drop_downloads(call: Call) -> List[str]:
     """An environment's files are links into uv's cache, so until this no space comes free.
 
-    Returns the folders of downloads that stay, since nothing shows that ongpu made them.
+    Returns the folders of downloads that stay, since format 1 kept no proof that it made them.
     """
     locks, cache, shipped = (os.path.join(call.root, x) for x in ("locks", UV_CACHE, "shipped"))
     if any(lock.is_held(call.root, os.path.join(locks, key)) for key in store.names_in(locks)):
         return []
     removal.remove(cache, *(os.path.join(shipped, name) for name in store.names_in(shipped)))
-    is_foreign = {cache: not removal.is_ours(cache), shipped: True}
-    return [folder for folder in is_foreign if is_foreign[folder] and store.names_in(folder)]
+    return list(filter(store.names_in, (os.path.join(call.root, "cache/uv"), shipped)))

@@ -100,7 +100,7 @@ _KINDS: Tuple[Tuple[str, str, Callable[[str, str, str], bool], Optional[str]], .
     ("envs", r"[0-9a-f]{12}\.lock\.json", _by_its_name, None),
     ("data", r"[0-9a-f]{16}", _is_an_input, _INPUT_PARTS),
     ("files", r"(?P<start>[0-9a-f]{2})/(?P=start)[0-9a-f]{62}", _is_stored_code, None),
-    ("cache", r"uv", _has_a_receipt, _UV_BUCKETS),
+    ("cache", r"ongpu-uv", _by_its_name, _UV_BUCKETS),
     ("shipped", r"[^/]+", _has_a_receipt, None),
     ("index|live|line/[^/]+", INDEX_ENTRY, _by_its_name, None),
     ("claims", r"[^/]+-\d+\.claim", _by_its_name, None),

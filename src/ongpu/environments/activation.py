@@ -41,7 +41,7 @@ if [ -z "${{XDG_CACHE_HOME-}}" ]; then
     export HF_TOKEN_PATH="${{HF_TOKEN_PATH:-${{HF_HOME:-$HOME/.cache/huggingface}}/token}}"
     export HF_HOME="${{HF_HOME:-$ongpu_cache/huggingface}}"
     export TORCH_HOME="${{TORCH_HOME:-$ongpu_cache/torch}}"
-    export UV_CACHE_DIR="${{UV_CACHE_DIR:-$ongpu_cache/uv}}"
+    export UV_CACHE_DIR="${{UV_CACHE_DIR:-$ongpu_cache/ongpu-uv}}"
 fi
 if [ -z "${{KERAS_HOME-}}" ]; then
     export KERAS_HOME="$ongpu_cache/keras"

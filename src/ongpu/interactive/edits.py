@@ -74,9 +74,10 @@ class Edits:
         copies = {name: copy[0] for name, copy in self.known["copies"].items()}
         records = home.recall(f"pulled/{self.id}") or {}
         for name, mark in self.marks.items():
-            place = (self.root / name).with_name(copies.get(name, Path(name).name))
-            if _digest(place) == self.known["agreed"].get(name):
-                records.setdefault(str(self.root), {})[name] = receiving.note_of(place, mark)
+            path = self.root / name
+            for place in (path.with_name(copies.get(name, path.name)), path):
+                if _digest(place) == self.known["agreed"].get(name):
+                    records.setdefault(str(self.root), {})[name] = receiving.note_of(place, mark)
         home.remember(f"pulled/{self.id}", records)
 
     def _take(self, side: Side, name: str, theirs: str) -> None:

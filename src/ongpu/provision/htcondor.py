@@ -84,7 +84,7 @@ def steps(machines: Sequence[Machine]) -> dict[Machine, list[Step]]:
 
     def of(one: Machine) -> list[Step]:
         # A slot has at least one CPU, and keeps its number for a moment after its job has gone.
-        slots = range(1, 2 * one.agent.machine.cpus + 1)
+        slots = range(1, 2 * one.cpus + 1)
         accounts = f"for n in $(seq {len(slots)}); do id {SLOT_USER}$n >/dev/null 2>&1 ||"
         config = _EVERY_HOST.format(
             manager=f"[{manager}]" if ":" in manager else manager,

@@ -31,7 +31,7 @@ for d in /sys/bus/pci/devices/*; do echo $(cat $d/vendor $d/class); done | grep 
 class Machine:
     def __init__(self, agent: Connection) -> None:
         self.agent, self.name = agent, agent.site.host or "this machine"
-        self.hostname = agent.machine.host
+        self.hostname, self.cpus = agent.machine.host, agent.machine.cpus
         self.address = agent.site.private_address or self.hostname
         self.password: str | None = None
         self.last_words: list[str] = []  # of the latest lines that failed

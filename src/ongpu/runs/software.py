@@ -156,6 +156,8 @@ class _Choice:
         assert software.found
         lines = [*self.needs.requirements]
         named = fitting.stated(lines)
+        if self.needs.indexes and (own := self.needs.indexes.pinned.get("torch")):
+            lines.append(f"--index-url {own.url}")  # whose name says which CUDA it is built for
         lines += [x for x in self.needs.constraints if fitting.stated([x]).keys() & named.keys()]
         # What another package brought in counts too, now that it is known.
         for build in self._in_use(Installed.of(software.found.get("installed")).builds):
