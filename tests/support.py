@@ -213,7 +213,7 @@ class Laptop:
                 if path.name != "calls":
                     path.unlink()
             self.ssh(f"scancel -u {self.user}; condor_rm {self.user}")
-        for run in [*self.home.glob("local/runs/*"), *self.root.glob("runs/*")]:
+        for run in [*self.home.glob("local/runs/*/"), *self.root.glob("runs/*/")]:
             (run / "cancel").touch()
         for site in (self.home / "config/sites").glob("*.toml"):
             self("site", "rm", site.stem, status=None)  # closes its shared connection

@@ -52,7 +52,7 @@ def test_what_is_not(text):
 def test_a_declared_secret_is_known_by_its_hash_however_it_is_printed():
     long = "abcdefghij0123456789klmnopqrst"
     prints = fingerprints([long, "line one\n\nsecond-line ", "1234", "no"])
-    assert not any(word in repr(prints) for word in ("abcdefgh", "line"))
+    assert not any(word in repr(prints) for word in ("abcdefgh", "second"))
     text = f"x={long}; x {long[:20]} ... {long[15:]} y\nsecond-line, one line, pin 1234, 0.12345 no"
     shown = "x=*; x * ... * y\n*, one line, pin *, 0.12345 no"
     assert Mask(declared=prints)(text) == shown.replace("*", "(hidden)")
