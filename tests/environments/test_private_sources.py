@@ -89,7 +89,13 @@ def test_a_login_in_an_address_is_in_no_process_list(laptop, tmp_path, where):
         tmp_path,
         {"lib/mylib.py": "print('private')", "lib/setup.py": setup.format("mylib", "mylib", [])},
     )
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "1"], ["tag", "v1"], ["update-server-info"]):
+    for words in (
+        ["init", "-q"],
+        ["add", "."],
+        ["commit", "-qm", "1"],
+        ["tag", "v1"],
+        ["update-server-info"],
+    ):
         git(tmp_path / "lib", *words)
     with serving(functools.partial(Private, directory=tmp_path)) as server:
         login = "${GIT_TOKEN}" if where == "variable" else TOKEN.replace("/", "%2F")

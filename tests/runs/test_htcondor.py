@@ -194,7 +194,7 @@ def test_a_job_whose_start_the_schedd_has_forgotten_does_not_start_again(pool):
     )
     job = pool.reaches(run["id"], "running")["scheduler_id"]
     until(lambda: nodes.on("e2", "cat /witness/again || true"))
-    pool.ssh(f"condor_qedit {job} Requirements 'Machine == \"e2\"' PeriodicRemove false")
+    pool.ssh(f"condor_qedit {job} Requirements 'Machine == \"e2\"' PeriodicRemove 'JobStatus == 5'")
     pool.ssh(f"condor_vacate_job -fast {job}")
     until(lambda: not pool.ssh(f"condor_q {job} -af ClusterId"), 90)
     assert (pool.root / "runs" / run["id"] / "events.log").read_text().count("\n001 (") == 2

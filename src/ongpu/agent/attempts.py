@@ -127,6 +127,11 @@ class Attempt:
             return "preempted"
         return stopped
 
+    def is_being_stopped(self) -> bool:
+        """Slurm says so in the job's log before it sends any signal."""
+        said = self.run.scheduler_log(self.log_starts)
+        return self.run.has("cancel") or any(re.search(text, said) for text, _ in _SLURM_SAYS)
+
     def again(self, stopped: Optional[str]) -> Optional[str]:
         """The interruption, if another attempt is to follow it."""
         if not self.has_more() or self.run.has("cancel"):

@@ -56,6 +56,8 @@ class Command:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self.stop("signal"))
+        if self.plan["signals_all"]:  # Slurm sends it just before SIGTERM
+            signal.signal(signal.SIGCONT, lambda *_: self.watch.look(is_urgent=True))
         processes.adopt_orphans()
 
     def start(self, inherited: Dict[str, str], meeting: Json) -> None:
@@ -167,7 +169,7 @@ class Command:
                 self.reap()
             elif one in others:
                 self._hear(one)
-        self.watch.look()
+        self.watch.look(has_printed=any(one not in others for one in ready))
         return bool(ready)
 
     def _pass_on(self, pipe: int) -> None:

@@ -43,7 +43,7 @@ class Inbox:
         """Returns whether it was whole."""
         try:
             send_archive(self.take, path)
-        except (tarfile.TarError, EOFError, FileNotFoundError):
+        except (tarfile.TarError, EOFError, FileNotFoundError, IsADirectoryError):
             return False
         return True
 

@@ -45,7 +45,7 @@ def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
 def _fill(run: RunFolder, plan: Json, work: str) -> None:
     """What is there first stays, and so what came with --from wins over the code."""
     group = run.group()
-    if group:
+    if group and group.has("plan.json"):  # a study's run travels without it
         trees.copy(group.work(), trees.scan(group.work(), skipped=()), work)
     if plan["starts_from"]:
         source = RunFolder(run.root, plan["starts_from"])

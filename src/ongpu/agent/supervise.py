@@ -235,8 +235,15 @@ class Supervisor:
                 asked = True
                 if attempt.again("signal"):
                     attempt.requeue()
-        if self.blame.first() and self.plan["signals_all"] and not command.signalled:
-            command.pump(0.1)  # the scheduler's signal may reach the command before us
+        if self.plan["signals_all"] and not command.signalled:
+            self.await_the_signal()
+
+    def await_the_signal(self) -> None:
+        """The scheduler's may reach the command before us, and the command may then exit 0."""
+        patience = HEARTBEAT if self.attempt.is_being_stopped() else 0.1 * bool(self.blame.first())
+        until = time.monotonic() + patience
+        while not self.command.signalled and time.monotonic() < until:
+            self.command.pump(0.05)
 
     def outcome(self) -> Json:
         """The first failure is the run's: the rest only followed from it."""

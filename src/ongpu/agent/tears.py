@@ -16,7 +16,8 @@ from .trees import Marks
 from .workspace import Workspace
 from .writers import open_in
 
-SHARE = 0.001  # of a core, which watching may take
+SHARE, CREDIT_S = 0.001, 0.05  # of a core, which watching may take; and CPU time in hand
+OFTEN_S = 0.1
 NEWEST = 50  # outputs whose content is looked at
 UNSYNCED_S = 35  # for which Linux may keep what was written from the disk
 DYING_S = 0.3  # from a process's last moment to our knowing of its end
@@ -32,20 +33,26 @@ class Watch:
         self.run, self.space, self.pids = run, run.workspace(), pids
         self.open: Set[str] = set()
         self._closed_at: Dict[str, float] = {}
-        self._look_at = 0.0
+        self._looked_at, self._credit = 0.0, CREDIT_S
         self._at_the_stop: Dict[str, Optional[int]] = {}  # each open file's time
         self._killed: Set[str] = set()
         self._ended_at: Optional[float] = None
 
-    def look(self) -> None:
-        """As often as is cheap."""
-        now, spent = time.monotonic(), time.process_time()
-        if now < self._look_at:
+    def look(self, is_urgent: bool = False, has_printed: bool = False) -> None:
+        """As often as is cheap. Half of the credit is kept for when the command prints."""
+        now = time.monotonic()
+        credit = min(CREDIT_S, self._credit + (now - self._looked_at) * SHARE)
+        is_due = now > self._looked_at + OFTEN_S and credit > (
+            0.001 if has_printed else CREDIT_S / 2
+        )
+        if not (is_due or is_urgent or now > self._looked_at + 10):
             return
+        spent = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
         before, self.open = self.open, set(open_in(self.space, self.pids()))
         recent = {n: at for n, at in self._closed_at.items() if at > now - DYING_S}
         self._closed_at = {**recent, **dict.fromkeys(before - self.open, now)}
-        self._look_at = now + min(10, max(0.05, (time.process_time() - spent) / SHARE))
+        self._credit = max(0, credit + spent - time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID))
+        self._looked_at = now
 
     def note_end(self) -> None:
         """The command has ended, or has been told to. Only the first call counts."""
