@@ -113,3 +113,14 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 def test_a_file_past_its_limit_is_refused(laptop, files, said):
     laptop.write({name: text.encode() for name, text in files.items()})
     assert said in laptop.refusal("check", "true")["message"]
+
+
+def test_a_folder_of_logins_is_known_from_above_and_from_within(laptop):
+    key = "-----BEGIN PRIVATE KEY-----\n  " + "A" * 64
+    laptop.write(dict.fromkeys(("../huggingface/token", "../huggingface/w", "../.aws/config"), "x"))
+    laptop.write({".aws/config": "x", ".aws/credentials": "x", "c.yml": f"key: |\n  {key}"})
+    laptop.write({".ongpuignore": "!.aws/config"})
+    done = laptop("run", "--data", "d=../huggingface", "sh", "-c", "find -L . -type f | sort")
+    assert done.stdout.split() == ["./.aws/config", "./.ongpuignore", "./d/w"]
+    assert laptop.refusal("run", "--data", "d=../.aws", "true")["code"] == "bad-data"
+    assert "keys and logins" in laptop("run", "true", cwd="../.aws", status=125).stderr

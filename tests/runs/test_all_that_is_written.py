@@ -255,3 +255,48 @@ def test_a_finished_job_stays_finished(pool, how, retries):
     status = pool.json("wait")
     assert (status["state"], status["unpulled_bytes"]) == ("succeeded", 2 + (600 << 20))
     assert pool("logs").stdout == "started\nsaved\n"
+
+
+def test_what_lies_above_the_project_comes_in_mid_run_and_goes_back_there(laptop):
+    save = "mkdir ../ckpt; echo 1 > ../ckpt/last; echo 2 > ../../far"
+    run = laptop.detach("sh", "-c", f"{save}; echo up; until [ -e ../.go ]; do sleep 0.1; done")
+    until(lambda: laptop("logs").stdout)
+    folder = laptop.project / "ongpu-runs" / run
+    laptop("pull")
+    assert [(folder / x).read_text() for x in ("outside/ckpt/last", "outside-2/far")] == [
+        "1\n",
+        "2\n",
+    ]
+    laptop.release(run)
+    laptop("wait")
+    assert "pulling" not in laptop("pull").stderr
+    script = "cat ../ckpt/last ../../far outside/ckpt/last; echo 3 > ../ckpt/last"
+    later = laptop.json("run", "--from", run, "sh", "-c", script)
+    assert (laptop("logs").stdout, later["output_files"]) == ("1\n2\n1\n", 1)
+    assert (folder.with_name(later["id"]) / "outside/ckpt/last").read_text() == "3\n"
+
+
+def test_a_monitors_loop_is_not_waited_for_as_a_save_is(laptop):
+    status = laptop.json("run", "sh", "-c", "while :; do printf 55,; sleep 0.2; done > gpu.csv &")
+    assert (status["state"], status["findings"][0]["code"]) == ("succeeded", "left-running")
+    assert int((laptop.project / "ongpu-runs" / status["id"] / "gpu.csv").stat().st_size) < 3 * 300
+
+
+def test_odd_turns_of_a_second_pull(laptop):
+    long = "n" * 250 + ".bin"
+    first = (
+        f"mkdir .ongpu-pulling epochs5; touch .ongpu-pulling/a res epochs5/best.pt; echo 1 > {long}"
+    )
+    wait = "exec 3> epochs5/run.wandb; echo up; until [ -e ../.go ]; do sleep 0.1; done"
+    then = f"rm res; mkdir res; touch res/a; echo 2 > {long}"
+    run = laptop.detach("sh", "-c", f"{first}; {wait}; {then}")
+    until(lambda: laptop("logs").stdout)
+    folder = laptop.project / "ongpu-runs" / run
+    laptop("pull")
+    assert os.listdir(folder / "epochs5") == ["best.pt"]
+    (folder / long).write_text("mine")
+    laptop.release(run)
+    laptop("wait")
+    laptop("pull")
+    assert sorted(x.read_text() for x in folder.glob("nn*")) == ["2\n", "mine"]
+    assert all((folder / x).is_file() for x in ("res/a", "res.earlier", ".ongpu-pulling/a"))

@@ -141,6 +141,7 @@ def test_a_jump_host_that_wants_a_code_gets_no_empty_one_and_waits_for_a_person(
     laptop.with_a_code("beta", *words, seconds_to_type=5 * (host == "behind-code"))
     assert laptop.json("ls", "--on", "far")["findings"] == []
     ssh.log_out(config.load("far/far"))
-    assert [x["fix"] for x in laptop.json("ls")["findings"]] == ["ongpu site login far"]
+    findings = laptop.json("ls")["findings"]
+    assert [x["fix"] for x in findings] == ["ongpu site login far"], findings
     assert laptop.refusal("run", "--on", "far", "true")["code"] == "login-needed"
     assert wrong_answers() == before

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import struct
 import zipfile
 
@@ -130,6 +131,73 @@ def test_the_pull_of_a_failed_run_destroys_no_earlier_copy(laptop):
     assert pulled(laptop, run) == {"model": b"diverged\n", "model.earlier": b"good\n"}
 
 
+def test_a_pipe_that_hides_a_death_hands_on_nothing_torn(laptop):
+    laptop.write({"whole": FORMATS["model.pt"] * 3})
+    save = "head -c $1 whole > a.pt; tail -c $1 whole | tr P Q > b.bin"
+    wait = "echo up; until [ -e ../.go ]; do sleep 0.1; done"
+    run = laptop.detach("sh", "-c", f"s() {{ {save}; }}; s 99999; {wait}; (s 999; false) | cat")
+    until(lambda: laptop("logs").stdout)
+    laptop("pull")
+    good = pulled(laptop, run)
+    laptop.release(run)
+    laptop("wait")
+    assert "half-written" in laptop("pull").stderr
+    found = pulled(laptop, run)
+    assert (found["a.pt"], found["b.earlier.bin"]) == (good["a.pt"], good["b.bin"])
+    assert "a.pt" not in laptop("run", "--from", run, "ls").stdout
+
+
+@pytest.mark.parametrize(("handler", "found"), [("sys.exit(0)", []), ("None", ["w.bin"])])
+def test_a_handler_either_cuts_the_save_short_or_lets_it_finish(laptop, handler, found):
+    script = f"""
+        import os, signal, sys, time
+        if os.environ["ONGPU_ATTEMPT"] == "2":
+            sys.exit(print(sorted(os.listdir("out"))))
+        os.mkdir("out")
+        told = []
+        signal.signal(signal.SIGTERM, lambda *_: told.append({handler}))
+        with open("out/w.bin", "wb") as file, open("out/stdout", "w"), open("out/h.json", "w", 1) as h:
+            h.write('{{"a": 1}}\\n{{"a": 2}}\\n')
+            while len(told) < 20:
+                file.write(bytes(5000)), time.sleep(0.05), told.extend(told[:1])
+    """
+    laptop.write({"a.py": script})
+    done = laptop("run", "--retries", "1", "--time", "1s", "a.py")
+    assert done.stdout == f"{['h.json', 'stdout', *found]}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_torn"),
+    [
+        ("a.json", b'{"i": 0}\n{"i": 1}', False),
+        ("a.json", b'{"i": 0},\n{"i": 1},\n', False),
+        ("a.json", b"{'lr': 0.1}", False),
+        ("a.json", b"", False),
+        ("a.json", b'{"i": 0}\n{"i": ', True),
+        ("a.json", b'{"a": [1], "b": "x]', True),
+        ("a.pt", pickle.dumps(list(range(99)), 2)[:-9], True),
+        ("a.pt", pickle.dumps(0x1950A86A20F9469CFC6C, 2) + bytes(9), False),  # torch before 1.6
+    ],
+)
+def test_what_only_looks_torn(tmp_path, name, content, is_torn):
+    (tmp_path / name).write_bytes(content)
+    assert (checkpoints.is_whole(str(tmp_path / name), name) is False) == is_torn
+
+
+@pytest.mark.parametrize("written", range(4))
+def test_a_torch_file_that_was_closed_before_its_last_tensor(tmp_path, written):
+    class Saver(pickle.Pickler):  # as torch.save's
+        def persistent_id(self, one):
+            return ("storage", float, str(int(one)), "cuda:0", 300) if type(one) is float else None
+
+    Saver(pickled := io.BytesIO(), 2).dump({"w": [0.0, 1.0, 2.0], "3": "3"})
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", pickled.getvalue())
+        for number in range(written):
+            archive.writestr(f"a/data/{number}", bytes(1200))
+    assert checkpoints.is_whole(str(tmp_path / "a.pt"), "a.pt") == (written == 3)
+
+
 def as_a_zip():
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         archive.writestr("data.pkl", bytes(5000))
@@ -158,7 +226,8 @@ def test_a_format_that_shows_its_end(tmp_path, name):
         return checkpoints.is_whole(str(tmp_path / name), name)
 
     assert verdict(None) is not False
-    assert [verdict(size) for size in (0, 150, len(FORMATS[name]) - 30)] == [False] * 3
+    assert [verdict(size) for size in (150, -30)] == [False] * 2
+    assert name.endswith(".json") or verdict(0) is False
 
 
 def test_a_checkpoint_folder_goes_as_a_whole():

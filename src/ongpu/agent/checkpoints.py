@@ -11,10 +11,12 @@ GROWS = re.compile(r"\.(log|txt|out|err|csv|tsv|jsonl)$|(^|/)events\.out\.tfeven
 _TABLE = re.compile(r"\.(txt|csv|tsv|jsonl)$")
 # Made to be open for a whole run, and to survive its death.
 _STAYS_OPEN = re.compile(
-    r"\.(log|out|err|wandb|mdb|lock|pid|sqlite3?|db)$|-(wal|shm|journal)$"
-    r"|(^|/)(events\.out\.tfevents\.[^/]*|LOCK|LOG)$"
+    r"\.(log(\.[\d_-]+)?|out|err|wandb|mdb|lock|pid|sqlite3?|db)$|-(wal|shm|journal)$"
+    r"|(^|/)(events\.out\.tfevents\.[^/]*|LOCK|LOG|log|std(out|err))$"
 )
-_NEVER_EMPTY = re.compile(r"\.(pth?|ckpt|safetensors|np[yz]|h5|keras|pkl|pickle|zip|json)$")
+_NEVER_EMPTY = re.compile(r"\.(pth?|ckpt|safetensors|np[yz]|h5|keras|pkl|pickle|zip)$")
+_MAY_BE_A_PICKLE = re.compile(r"\.(pkl|pickle|p|pth?|ckpt|joblib)$")
+_OLD_TORCH = b"\x80\x02\x8a\x0al\xfc"  # several pickles, and then the tensors
 _FOLDER = re.compile(r"(?i)(.*/)?(global_?)?(ckpt|checkpoint|step|epoch|iter)[-_=]?\d+/")
 LARGEST_JSON = 16 << 20
 
@@ -41,18 +43,38 @@ def is_whole(path: str, name: str) -> Optional[bool]:
             return False if _NEVER_EMPTY.search(name) else None
         if start.startswith(b"PK\x03\x04"):
             file.seek(max(0, size - 66000))  # its last record may be followed by a comment
-            return b"PK\x05\x06" in file.read()
+            is_closed = b"PK\x05\x06" in file.read()
+            return is_closed and not (b"/data.pkl" in start and _lacks_a_tensor(file))
         if start.startswith(b"SQLite format 3"):
             return True
         if name.endswith(".safetensors"):
             return _is_whole_safetensors(file, start, size)
         if start.startswith(b"\x93NUMPY\x01") and size < _size_of_an_array(start):
             return False
-        if name.endswith((".pkl", ".pickle")) and re.match(rb"\x80[\x03-\x05]", start):
+        is_a_pickle = re.match(rb"\x80[\x02-\x05]", start) and not start.startswith(_OLD_TORCH)
+        if is_a_pickle and _MAY_BE_A_PICKLE.search(name):
             return None if os.pread(file.fileno(), 1, size - 1) == b"." else False
         if name.endswith(".json") and size <= LARGEST_JSON:
             return _is_whole_json(os.pread(file.fileno(), size, 0))
     return None
+
+
+def _lacks_a_tensor(file: IO[bytes]) -> bool:
+    """`torch.save` closes its zip even after an exception. It numbers its storages from 0."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            names = archive.namelist()
+            with archive.open(names[0]) as first:
+                pickled = first.read(LARGEST_JSON)
+    except (zipfile.BadZipFile, IndexError, NotImplementedError, RuntimeError):
+        return False
+    key = str(sum(name.split("/")[1:-1] == ["data"] for name in names)).encode()
+    noted, place = rb"(q.|r....)", rb"(X.\0\0\0[a-z:0-9]+(q.|r....)|h.|j....)"
+    number = rb"(K.|M..|J....|\x8a.{6,9})"
+    start = re.escape(b"X" + struct.pack("<I", len(key)) + key)
+    return bool(re.search(start + noted + place + number + b"t" + noted + b"Q", pickled, re.DOTALL))
 
 
 def _is_whole_safetensors(file: IO[bytes], start: bytes, size: int) -> Optional[bool]:
@@ -78,13 +100,19 @@ def _size_of_an_array(start: bytes) -> int:
 
 
 def _is_whole_json(data: bytes) -> Optional[bool]:
+    """Some programs write a document a line under that name, or something else altogether."""
+    text = data.decode("utf-8-sig", "replace").strip()
+    if not text.startswith(("{", "[")):
+        return None
     try:
-        json.loads(data.decode("utf-8-sig", "replace"))
-    except ValueError:
-        # Some programs write a document a line under that name, or something else altogether.
-        is_begun = data.lstrip().startswith((b"{", b"[")) and not data.endswith((b"}\n", b"]\n"))
-        return False if is_begun else None
-    except RecursionError:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            last = text.rpartition("\n")[2]
+            return None if last == text else _is_whole_json(last.encode())
+        is_cut = error.msg.startswith("Unterminated") or not re.search(r"[]}]", text[error.pos :])
+        return False if is_cut else None
+    except (RecursionError, ValueError):
         return None
     return True
 

@@ -26,6 +26,9 @@ AFTER_A_FAILURE = 4  # the same, for ranks that can only wait for a dead one
 SCHEDULERS_GRACE = 600  # a scheduler that sent SIGTERM sends its own SIGKILL
 # For how long processes that outlive the command are waited for: at work, and doing nothing.
 LINGER_S, IDLE_S = 300, 10
+# Job scripts leave these logging for ever, bare or in a shell's loop.
+MONITORS = {"nvidia-smi", "dcgmi", "gpustat", "top", "vmstat", "iostat", "mpstat", "sar", "sadc"}
+MONITORS |= {"dstat", "pidstat", "free", "watch", "tail", "tensorboard", "sh", "bash", "sleep"}
 SIGNALLED = threading.Event()  # this process has had a signal from outside, at any time
 Tell = Callable[[Json, bytes], None]  # of output, an exit status, or a line of mpiexec's
 
@@ -41,7 +44,7 @@ class Command:
         self.term_at = self.kill_at = float("inf")
         self.process: Optional[subprocess.Popen[bytes]] = None
         self.watch = Watch(run, self._its_processes)
-        self.last_words = b""
+        self.last_words, self.lingered_s = b"", 0.0
         self.left_behind: List[str] = []  # the programs that outlived it, and were ended
         self.secrets: Dict[str, str] = run.read("secrets.json") or {}
         self.pipes: Dict[int, Tuple[str, int]] = {}
@@ -222,9 +225,12 @@ class Command:
         while self.process and processes.descendants(self._not_its_own()) and not give_up():
             now = time.monotonic()
             totals = load.totals(self._not_its_own()) or (0.0,)
+            names = processes.names_of(processes.descendants(self._not_its_own()))
+            only_monitors = self.watch.ignores_logs = MONITORS.issuperset(names)
             if used is None or totals[0] > used + 0.2:  # seconds of CPU time
-                active_at, used = now, totals[0]
+                active_at, used = active_at if only_monitors else now, totals[0]
             writes = [name for name in self.watch.open if not checkpoints.stays_open(name)]
+            writes = [x for x in writes if not (only_monitors and checkpoints.GROWS.search(x))]
             is_at_work = writes or (waits_for_all and now < active_at + IDLE_S)
             if not is_at_work or now > min(began + LINGER_S, self.kill_at):
                 return
@@ -232,6 +238,7 @@ class Command:
                 self._say("waiting up to {} s for what the command left running".format(LINGER_S))
                 is_told = True
             self.pump(0.2)
+            self.lingered_s = time.monotonic() - began
 
     def _say(self, text: str) -> None:
         self.tell({"who": "", "stream": 1}, "ongpu: {}\n".format(text).encode())

@@ -53,6 +53,7 @@ def _fill(run: RunFolder, plan: Json, work: str) -> None:
     inherited = run.read("inherited.json")
     if inherited:
         files.lay_out(run.root, inherited, work, run.read("inherited-stats.json"))
+    run.workspace().put_back()
     if plan["data"]:
         from . import inputs
 

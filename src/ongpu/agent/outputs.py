@@ -11,6 +11,7 @@ from .call import Call
 from .checkpoints import GROWS
 from .folder import RunFolder
 from .store import Json
+from .workspace import OUTSIDE, as_an_output
 
 QUIET_S = 60  # for which a file must have been left alone, where no node can be asked
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?[^/]*(ckpt|checkpoint|step|epoch)\D?\d[^/]*/")
@@ -27,6 +28,8 @@ def listing(call: Call, run_id: str) -> Json:
         made = run.made()
         unreadable += [name for name in made if name.startswith("../")]
     outputs, pulled = run.among_outputs(made), run.read("pulled.json") or {}
+    if not is_over:
+        outputs = {**{as_an_output(x): made[x] for x in made if x.startswith("../")}, **outputs}
     return {
         "outputs": outputs,
         "unreadable": unreadable,
@@ -59,17 +62,23 @@ def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
     if names is None:
         now = store.now(call.root)
         names = [name for name, mark in marks.items() if now - mark[1] / 1e9 < QUIET_S]
-    held = {name for name in names if not GROWS.search(name)}
-    folders = tuple(found.group() for found in map(_CHECKPOINT_FOLDER.match, held) if found)
+    held = {as_an_output(name) for name in names if not GROWS.search(name)}
+    saves = (name for name in held if not checkpoints.stays_open(name))
+    folders = tuple(found.group() for found in map(_CHECKPOINT_FOLDER.match, saves) if found)
     return [name for name in marks if name in held or name.startswith(folders)]
 
 
 def send(call: Call, run_id: str, marks: Json, offsets: Json) -> None:
     """Each file's `begin`, bytes and `end`. One that is no longer as listed ends with no `mark`."""
-    work = RunFolder(call.root, run_id).work()
+    run = RunFolder(call.root, run_id)
+    work, above = run.work(), {}
+    if any(name.startswith(OUTSIDE) for name in marks):  # a live run's are still where it put them
+        above = {
+            as_an_output(name): name for name in sorted(run.made(), key=lambda x: x[:3] != "../")
+        }
     call.emit({"private": trees.private_folders(work, marks)})
     for name, mark in marks.items():
-        path, at = os.path.join(work, name), offsets.get(name, 0)
+        path, at = os.path.join(work, above.get(name, name)), offsets.get(name, 0)
         end: Json = {"end": name}
         call.emit({"begin": name})
         try:

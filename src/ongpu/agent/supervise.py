@@ -103,6 +103,7 @@ class Supervisor:
         if again and command.signalled:
             attempt.requeue()
         self.end_the_rest(began + (self.plan["time_s"] or float("inf")))
+        ending["seconds"] += command.lingered_s
         held.clear()
         if self.team:
             ending["lost_outputs"] = self.gather_outputs(self.team)

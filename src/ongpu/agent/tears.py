@@ -34,9 +34,10 @@ class Watch:
         self.open: Set[str] = set()
         self._closed_at: Dict[str, float] = {}
         self._looked_at, self._credit = 0.0, CREDIT_S
-        self._at_the_stop: Dict[str, Optional[int]] = {}  # each open file's time
+        self._at_the_stop: Set[str] = set()
         self._killed: Set[str] = set()
         self._ended_at: Optional[float] = None
+        self.ignores_logs = False  # since only monitors still write them
 
     def look(self, is_urgent: bool = False, has_printed: bool = False) -> None:
         """As often as is cheap. Half of the credit is kept for when the command prints."""
@@ -59,21 +60,18 @@ class Watch:
         if self._ended_at is None:
             self._ended_at = time.monotonic()
             just = {n for n, at in self._closed_at.items() if at > self._ended_at - DYING_S}
-            self._at_the_stop = {name: self._time_of(name) for name in self.open | just}
+            self._at_the_stop = self.open | just
 
     def note_signal(self, is_fatal: bool) -> None:
         """We are about to send one, and so can look first."""
         names = open_in(self.space)
         if self._ended_at is None:
             self._ended_at = time.monotonic()
-        self._at_the_stop.update((name, self._time_of(name)) for name in names)
+        self._at_the_stop.update(names)
         if is_fatal:
-            self._killed.update(names)
-
-    def _time_of(self, name: str) -> Optional[int]:
-        with contextlib.suppress(OSError):
-            return os.lstat(self.space.path(name)).st_mtime_ns
-        return None
+            self._killed.update(
+                x for x in names if not (self.ignores_logs and checkpoints.GROWS.search(x))
+            )
 
     def torn(self, code: int, stopped: bool, last_words: bytes) -> List[str]:
         """`stopped` is whether it was told to end. Call it when all its processes are gone."""
@@ -84,12 +82,11 @@ class Watch:
             killed = {name: outputs[name] for name in self._killed & set(outputs)}
             return among(self.space, killed, killed)
         suspects = set(self._killed)
-        for name, time_ns in self._at_the_stop.items():
-            # One that ended by itself after the signal, and wrote on first, has saved.
-            has_saved = stopped and code <= 128 and outputs.get(name, [0, 0])[1] != time_ns
-            if not has_saved:
-                suspects.add(name)
         end = store.now(self.run.root) - (time.monotonic() - (self._ended_at or time.monotonic()))
+        # One that wrote on after the signal, and then ended by itself, has saved. A handler that
+        # exits at once only flushes what it had.
+        saved = _changed_since(outputs, end + DYING_S) if stopped and code <= 128 else []
+        suspects.update(self._at_the_stop.difference(saved))
         if _A_FAILED_WRITE.search(last_words):
             suspects.update(_changed_since(outputs, end - 5))
         elif code > 128 and not stopped:  # as by the kernel, for want of memory
@@ -122,12 +119,19 @@ def among(space: Workspace, outputs: Marks, suspects: Iterable[str]) -> List[str
     return found
 
 
+def _cut_short(space: Workspace, outputs: Marks) -> List[str]:
+    return among(space, {name: mark for name, mark in outputs.items() if mark[0]}, ())
+
+
 def of_an_attempt(run: RunFolder, attempt: int, outputs: Marks) -> List[str]:
     """As its supervisor found them; or if that died, from what it had last seen open."""
     folder = "attempt-{}/".format(attempt)
     ending = run.read(folder + "exit.json")
     if ending and ending.get("seconds") is not None:
-        return [name for name in ending.get("was_writing", ()) if name in outputs]
+        found = [name for name in ending.get("was_writing", ()) if name in outputs]
+        # A pipe into `tee` hides a death from the exit status.
+        is_unchecked = ending["code"] == 0 and not ending["stopped"]
+        return sorted({*found, *(_cut_short(run.workspace(), outputs) if is_unchecked else ())})
     if not run.has(folder + "heartbeat") or run.plan()["travels"]:
         return []
     return among(run.workspace(), outputs, run.read(folder + "open.json") or ())

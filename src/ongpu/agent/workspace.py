@@ -8,6 +8,7 @@ Names count from the work folder, and so may start with `../`.
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from typing import Dict, Iterable, List, Optional
 
@@ -119,12 +120,21 @@ class Workspace:
         removal.remove_if_empty(kept)
         parts = WORK.split("/")[::-1] if self.top != self.work else []
         for level, own in enumerate(parts, 1):
-            folder = OUTSIDE if level == 1 else "{}-{}".format(OUTSIDE, level)
             for name in _listed(self.path("../" * level)):
                 old = "../" * level + name
                 if name != own and _has_content(self.path(old)):
-                    moves[old] = self.take_in(self.path(old), folder + "/" + name)
+                    moves[old] = self.take_in(self.path(old), as_an_output(old))
         return moves
+
+    def put_back(self) -> None:
+        """Undo `gather` on an earlier run's outputs. A link stays under each gathered name."""
+        for level in range(1, WORK.count("/") + 2):
+            folder = self.path(as_an_output("../" * level))
+            for name in () if os.path.islink(folder) else _listed(folder):
+                above = "../" * level + name
+                if not (os.path.lexists(self.path(above)) or os.path.islink(folder + "/" + name)):
+                    os.rename(folder + "/" + name, self.path(above))
+                    os.symlink("../" + above, folder + "/" + name)
 
     def take_in(self, path: str, name: str) -> str:
         """Move a file or folder in, under that name or a free one like it, which is returned."""
@@ -138,6 +148,15 @@ class Workspace:
     def _free(self, name: str) -> str:
         others = ("{}.{}".format(name, number) for number in itertools.count(2))
         return next(x for x in itertools.chain([name], others) if not os.path.lexists(self.path(x)))
+
+
+def as_an_output(name: str) -> str:
+    """`../x` comes home as `outside/x`, and `../../x` as `outside-2/x`."""
+    inner = re.sub(r"^(\.\./)+", "", name)
+    level = (len(name) - len(inner)) // 3
+    if not level:
+        return name
+    return "{}{}/{}".format(OUTSIDE, "-{}".format(level) * (level > 1), inner)
 
 
 def renamed(name: str, moves: Dict[str, str]) -> str:

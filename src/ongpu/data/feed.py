@@ -57,6 +57,9 @@ class Folder(Feed):
         if not keeps_links and credentials.is_a_home(path):
             message = f"{path} is a home or holds one, with your keys, and so is not sent"
             raise refuse("bad-data", message, "name the folder in it that has the data")
+        if not keeps_links and credentials.is_a_folder_of_keys(str(path)) and path.is_dir():
+            message = f"{path} is a folder of keys and logins, and so is not sent"
+            raise refuse("bad-data", message, "to send one of them, name that file")
         try:
             info = path.stat()
             self.inner = "" if stat.S_ISDIR(info.st_mode) else path.name
@@ -87,7 +90,7 @@ class Folder(Feed):
 
     def _is_a_credential(self, name: str, info: os.stat_result) -> bool:
         """Of a data set's many files, only those that could be a key are opened."""
-        if credentials.is_named_so(name):
+        if credentials.is_named_so(self.top + name):
             return True
         is_likely = stat.S_ISREG(info.st_mode) and os.path.splitext(name)[1] in ("", ".pem", ".key")
         return is_likely and credentials.holds_a_key(self.top + name, info.st_size)

@@ -9,30 +9,43 @@ from pathlib import Path
 from ongpu.model.findings import Finding, info
 
 LARGEST_KEY = 16_000  # bytes
+_FOLDERS = r"(?:^|/)(?:\.(?:ssh|aws|gnupg|oci|azure|kube)|\.config/(?:gcloud|gh|rclone))(?:/|$)"
+_IN_A_FOLDER = re.compile(_FOLDERS, re.IGNORECASE)
 _NAMED = re.compile(
-    r"""(?ix)(?:^|/)(?:
-        \.(?:ssh|aws|gnupg|oci|azure|kube) | \.config/(?:gcloud|gh|rclone)
-        | id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | [^/]*\.(?:ppk|p12|pfx|keytab)
-        | [._]netrc | \.(?:git-credentials|pypirc|pgpass|s3cfg|boto|vault-token|cdsapirc)
+    r"""(?ix)(?:
+        id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | [^/]*\.(?:ppk|p12|pfx|keytab)
+        | [._]netrc | \.(?:git-credentials|pypirc|npmrc|pgpass|s3cfg|boto|vault-token|cdsapirc)
         | kaggle\.json | rclone\.conf | \.docker/config\.json | \.?huggingface/(?:stored_)?tokens?
         | (?:application_default_)?credentials\.json | client_secrets?(?:_[^/]*)?\.json
     )$"""
 )
 _A_KEY = re.compile(
-    rb'(?m)(^|"private_key": ?")-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\r?(\\n|\n)'
-    rb"(.*: .*\n|\r?\n){0,4}[A-Za-z0-9+/]{40}"
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\r?(\\n|\n)"
+    rb"(.*: .*\n|\r?\n){0,4}[ \t]*[A-Za-z0-9+/]{40}"
 )
 _CODE = (".py", ".ipynb", ".md", ".rst")  # which a run needs, whatever example they show
-_DOTENV = re.compile(r"(?i)(^|/)(\.env(\.(?!example|sample|template|dist)[^/]*)?|[^/]+\.env)$")
+_DOTENV = re.compile(
+    r"(?i)(^|/)(\.env(\.(?!example|sample|template|dist)[^/]*)?|\.envrc|[^/]+\.env)$"
+)
 
 
 def is_named_so(path: str) -> bool:
-    """A file, or a folder of such files."""
-    return bool(_NAMED.search(path[-100:]))
+    """Give its whole path, since `token` is one only in Hugging Face's folder."""
+    folder, _, name = path.rpartition("/")
+    is_inner = name in ("token", "stored_tokens", "config.json")
+    return bool(
+        _NAMED.match(f"{folder.rpartition('/')[2]}/{name}" if is_inner else name)
+    ) or is_a_folder_of_keys(path)
+
+
+def is_a_folder_of_keys(path: str) -> bool:
+    """Or lies in one."""
+    return "/." in f"/{path}" and bool(_IN_A_FOLDER.search(path))
 
 
 def is_a_key(name: str, data: bytes) -> bool:
-    return len(data) <= LARGEST_KEY and not name.endswith(_CODE) and bool(_A_KEY.search(data))
+    may_be = len(data) <= LARGEST_KEY and not name.endswith(_CODE) and not is_a_dotenv(name)
+    return may_be and bool(_A_KEY.search(data))
 
 
 def holds_a_key(path: str, size: int) -> bool:

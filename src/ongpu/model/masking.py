@@ -45,10 +45,13 @@ _AFTER = tuple(
     )
 )
 _GIVEN = re.compile(
-    r"""(?x) (?<![\w.-]) (?:
-        (?P<option>--[A-Za-z][\w.-]{0,60}) (?:\ +|",\ ")
-      | -{0,2} (?P<name>[A-Za-z_][\w.-]{0,60}) \\?["']? \ ?[:=]\ ? )
-    (?=(?P<quoted>\\?["'])?(?P<value>(?(quoted)[^"'\\\n]|[^\s"'\\,;]){1,500}))"""
+    r"""(?x) (?: (?<![\w.-]) | (?<=[\[;]\dm) | (?<=[\[;]\d\dm) )  # or after a colour
+    (?:
+        (?P<option>--[A-Za-z][\w.-]{0,60}) (?:\ +|\\?["'],\ ?(?=\\?["']))
+      | -{0,2} (?P<name>[A-Za-z_][\w.-]{0,60}) (?:\x1b\[[\d;]*m)? \\?["']?
+        (?: =(?!\ ) | [\ \t.]{0,80}+[:=|│][\ \t]{0,80}+ ) )
+    (?=(?P<quoted>\\?["'])?
+       (?P<value>(?(quoted)[^"'\\\n]|(?:[^\s"'\\,;|│]|[,;](?![\w-]+[=:]|\s|$|["']))){1,500}))"""
 )
 _ALWAYS = {"password", "passwd", "passphrase", "secret", "apikey", "webhook", "credentials"}
 _OFTEN = {"token", "key", "pass", "pwd", "pw", "auth", "dsn"}
@@ -56,18 +59,36 @@ _OF_A_SERVICE = {"api", "access", "private", "auth", "session", "refresh", "lice
 _OF_A_SERVICE |= {"hf", "hub", "wandb", "github", "gh", "openai", "kaggle", "aws", "comet", "bot"}
 _OF_A_MODEL = {"max", "min", "num", "eos", "bos", "pad", "unk", "mask", "sep", "cls", "special"}
 _OF_A_MODEL |= {"next", "start", "end", "stop", "sort", "label", "metric", "cache", "forward"}
+_OF_A_MODEL |= {
+    "monitor",
+    "primary",
+    "foreign",
+    "missing",
+    "out",
+    "output",
+    "input",
+    "image",
+    "text",
+}
+_RUN_TOGETHER = re.compile(
+    r"(?i)(?<=[a-z])(?=password|passwd|apikey)|(?<=auth)(?=token)|(?<=access|secret)(?=key|token)"
+)
 _ABOUT_ONE = {"file", "path", "dir", "name", "id", "length", "len", "size", "env", "var", "type"}
+_ABOUT_ONE |= {"dim", "dims", "count", "rate", "bits"}
 _NO_VALUE = re.compile(
     r"(?i)true|false|none|null|yes|auto|\$\{?\w+\}?|\{\w+\}|\*+|--.*|\(hidden\).*"
+    r"|[/~][\w./-]+\.(json|txt|ya?ml|pem|key)|\d+/\d+"
 )
 _A_WORD = re.compile(
     r"[a-z_/.]+(@?\d{1,3})?|[-+\d.e]{1,12}[a-z]{0,2}|[<\[].*|[/~.].*|[A-Z][a-z]+\W?"
+    r"|[A-Za-z_]+(\.([A-Za-z_]+\d?|\d{1,3})){2,}"
 )
 
 
 def is_a_secret(name: str, value: str) -> bool:
     """Whether a value of that name could be one. That of `--max-token 1000` could not."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    parted = _RUN_TOGETHER.sub(" ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    words = re.findall(r"[a-z]+", parted.lower())
     if not words or len(value) < SHORTEST or _NO_VALUE.fullmatch(value) or words[-1] in _ABOUT_ONE:
         return False
     if _ALWAYS & set(words):

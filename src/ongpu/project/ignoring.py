@@ -25,6 +25,9 @@ class Rules:
         self.asked_for = {
             x.strip().rstrip("/")[1:].rpartition("/")[2] for x in lines if x[0] == "!"
         }
+        self.asked_within = {
+            y for x in lines if x[0] == "!" for y in x[1:].strip("/ ").split("/")[:-1]
+        }
         name = f"ignores/{hashlib.sha256(chr(10).join(lines).encode()).hexdigest()[:16]}"
         if (rules := home.cached(name)) is None:  # pathspec is slow to import
             home.cache(name, rules := _translated(lines))

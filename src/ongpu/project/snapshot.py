@@ -25,6 +25,9 @@ Mark = tuple[int, int, int, int]  # a file's mode, size, and two times
 
 def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
     """`data` are paths that are left out, even if git tracks them."""
+    if credentials.is_a_folder_of_keys(str(root)):
+        message = f"{root} is a folder of keys and logins, so ongpu does not send it as a project"
+        raise refuse("bad-option", message, "go to your project's folder")
     if credentials.is_a_home(root):
         message = f"{root} is a home or holds one, so ongpu does not send it as a project"
         fix = "go to your project's folder; or move the code into a folder of its own"

@@ -104,11 +104,18 @@ class Walk:
             return f"ignored by {self._shown(rule[0])}"
         if rule and name in rule[0].asked_for:
             self.asked_for.add(path)
-        elif credentials.is_named_so(path):
+        elif credentials.is_named_so(full) and not self._is_let_through(folder, full, path, name):
             is_tracked = path in self._tracked or path in self._with_tracked
             by_git = None if is_tracked or rule else ignoring.deciding(full, folder.gits)
             return f"ignored by {self._shown(by_git[0])}" if by_git and by_git[1] else A_CREDENTIAL
         return None
+
+    def _is_let_through(self, folder: _Folder, full: str, path: str, name: str) -> bool:
+        """Its folder was asked for as a whole; or it is a folder, and something in it was."""
+        asked = filter(credentials.is_a_folder_of_keys, self.asked_for)
+        if any(path.startswith(one + "/") for one in asked):
+            return not credentials.is_named_so(name)
+        return full.endswith("/") and any(name in rules.asked_within for rules in folder.owns)
 
     def _kept_if_untracked(
         self, folder: _Folder, entry: "os.DirEntry[str]", is_folder: bool

@@ -18,7 +18,7 @@ from ongpu.runs.handle import Handle
 from ongpu.runs.receiving import Receiver, is_here, no_room, what_fits
 from ongpu.sites import home
 
-CUT = "{} was stopped as it wrote these, so they may be half-written"
+CUT = "{} did not finish writing these, so they may be half-written"
 
 
 @dataclass(frozen=True)

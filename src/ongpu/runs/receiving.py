@@ -6,6 +6,7 @@ import fcntl
 import filecmp
 import hashlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from ongpu.agent import checkpoints, trees
+from ongpu.agent import checkpoints, removal, tears, trees
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, Finding, error, info, warning
 from ongpu.model.progress import Progress, Tally
@@ -120,7 +121,8 @@ class Receiver:
             staging.mkdir(0o700, exist_ok=True)
             begun = set(staging.iterdir())
             for path in begun - set(self._partials.values()):
-                path.unlink()
+                if re.fullmatch("[0-9a-f]{24}", path.name):
+                    path.unlink()
             offsets = {
                 n: path.lstat().st_size for n, path in self._partials.items() if path in begun
             }
@@ -134,7 +136,7 @@ class Receiver:
                 if problem.errno in (errno.ENOSPC, errno.EDQUOT):  # leave the disk as it was
                     shutil.rmtree(staging)
                 raise
-            staging.rmdir()
+            removal.remove_if_empty(str(staging))
             here = (name for name, note in self.written.items() if note[1])
             times = {name: self.written[name][0][1] for name in here}
             trees.date_folders(str(self.folder), times)
@@ -170,6 +172,9 @@ class Receiver:
         path = self.folder.joinpath(*parts)
         for depth in range(1, len(parts)):
             parent = self.folder.joinpath(*parts[:depth])
+            earlier = self.written.get("/".join(parts[:depth]))
+            if earlier and earlier[1] and earlier[1] == _mark(parent):  # it was a file then
+                self._keep(parent)
             if parent.is_symlink() or parent.is_file():
                 return f"{parent} is in the way"
             parent.mkdir(self._private.get("/".join(parts[:depth]), 0o777), exist_ok=True)
@@ -201,7 +206,7 @@ class Receiver:
         elif self._may_be_torn(name, path):
             place = self._beside(name, path, note)
             trouble = "the new one may be half-written, so the earlier copy is kept"
-        elif self._may_be_worse(name, note):
+        elif self._may_be_worse(name, note) or self._has_shrunk(name, path):
             self._keep(path)
         os.replace(self._partial, place)
         more = {
@@ -234,17 +239,25 @@ class Receiver:
         is_shorter = self._partial.stat().st_size < path.stat().st_size
         return is_shorter and not (is_whole or self.succeeded)
 
+    def _has_shrunk(self, name: str, path: Path) -> bool:
+        """A run can lose a process in mid-save and still exit 0."""
+        size = path.stat().st_size
+        is_shorter = self._partial.lstat().st_size < size > tears.BUFFER
+        return is_shorter and (
+            self._partial.is_symlink() or not checkpoints.is_whole(str(self._partial), name)
+        )
+
     def _may_be_worse(self, name: str, note: Note | None) -> bool:
         """It failed, it is being written anew, or a later attempt may have started afresh."""
         if self.succeeded is not None:
-            return not self.succeeded
+            return not self.succeeded or bool(self.doubtful)
         is_rewritten = bool(checkpoints.GROWS.search(name))
         return is_rewritten or _more(note).get("attempt", 1) != self.attempt
 
     def _keep(self, path: Path) -> None:
         names = (_named(path, "earlier" if n == 1 else f"earlier-{n}") for n in count(1))
         path.rename(kept := next(x for x in names if not os.path.lexists(x)))
-        message = f"the run has not succeeded, so the earlier {path.name} is kept as {kept.name}"
+        message = f"the new one may be worse, so the earlier {path.name} is kept as {kept.name}"
         self.progress.notice(info("earlier-copy-kept", message))
 
     def _beside(self, name: str, path: Path, note: Note | None) -> Path:
@@ -264,7 +277,9 @@ class Receiver:
 
 
 def _named(path: Path, word: str) -> Path:
-    return path.with_name(f"{path.stem}.{word}{path.suffix}")
+    end = f".{word}{path.suffix[:20]}"
+    stem = os.fsencode(path.stem)[: 255 - len(os.fsencode(end))]  # bytes, the most in a name
+    return path.with_name(os.fsdecode(stem) + end)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The system's `ssh`, with one shared connection a site."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -26,7 +27,7 @@ OPTIONS = (
 _NO_ANSWERS = """\
 #!/bin/sh
 case $1 in *passphrase*) exit 1 ;; *fingerprint*) echo no; exit ;; *presence*) exit ;; esac
-echo "Permission denied (keyboard-interactive)." >&2
+echo "Permission denied (keyboard-interactive)." >> "$ONGPU_JUMP_LOG"
 kill $PPID
 sleep 1
 """
@@ -74,11 +75,11 @@ def command(site: Site, remote: str, may_prompt: bool, patience: int) -> tuple[l
     if is_silent:  # else it sends empty answers, which can lock an account
         options.append("BatchMode=yes")
         if "proxyjump" in way:  # to which ssh passes no option on
-            options.append(f"ProxyCommand={_silent_jump(way['proxyjump'], patience)}")
+            options.append(f"ProxyCommand={_silent_jump(site, way['proxyjump'], patience)}")
     words = ["ssh", "-T", *(word for option in options for word in ("-o", option))]
     words += ["--", str(site.ssh), remote]
     if is_silent:
-        return ["env", *_no_answers(), *words], False
+        return ["env", *_no_answers(), f"ONGPU_JUMP_LOG={_jump_log(site)}", *words], False
     # It must share our terminal to ask there, yet the shared connection must outlive it.
     return (["sh", "-c", 'trap "" INT HUP; exec "$@"', "sh", *words] if asks else words), asks
 
@@ -90,12 +91,18 @@ def _way_to(site: Site) -> dict[str, str]:
     return dict(re.findall(r"(?m)^(proxyjump|proxycommand) (.*)", os.fsdecode(said)))
 
 
-def _silent_jump(hosts: str, patience: int) -> str:
+def _jump_log(site: Site) -> Path:
+    """With a shared connection, ssh throws away what its proxy says."""
+    return Path(f"{socket_path(site)}.log")
+
+
+def _silent_jump(site: Site, hosts: str, patience: int) -> str:
     """What ssh makes of `ProxyJump`, but with `BatchMode` for each host on the way."""
     before, _, last = hosts.rpartition(",")
-    words = ["ssh", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={patience}"]
+    words = ["ssh", "-E", str(_jump_log(site)), "-o", "BatchMode=yes"]
+    words += ["-o", f"ConnectTimeout={patience}"]
     if before:
-        words += ["-o", f"ProxyCommand={_silent_jump(before, patience)}"]
+        words += ["-o", f"ProxyCommand={_silent_jump(site, before, patience)}"]
     with_a_port = re.fullmatch(r"(.*):(\d+)", last.removeprefix("ssh://"))
     host, port = with_a_port.groups() if with_a_port else (last, None)
     words += ["-p", port] if port else []
@@ -142,6 +149,9 @@ def log_out(site: Site) -> None:
 
 def explain(site: Site, said: str, may_prompt: bool) -> Error:
     """Why ssh ended before the agent answered."""
+    with contextlib.suppress(FileNotFoundError):
+        said += os.fsdecode(_jump_log(site).read_bytes())
+        _jump_log(site).unlink()
     lines = [line.strip() for line in said.splitlines() if line.strip(" @\r")][-4:]
     by_hand = f"ssh {shlex.quote(str(site.ssh))}"
     if "Host key verification failed" in said:
