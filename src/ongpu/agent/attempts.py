@@ -14,7 +14,8 @@ from .folder import RunFolder
 from .store import Json
 
 AGAIN = 85  # the exit status on which HTCondor queues a job again
-FAULTS = ("code", "stopped", "again", "lost_outputs", "unfinished")  # in `exit.json`
+# In `exit.json`.
+FAULTS = ("code", "stopped", "again", "lost_outputs", "unfinished", "spoiled")
 INTERRUPTIONS = ("time-limit", "preempted", "node-failure")
 _SLURM_SAYS = (
     (r"DUE TO TIME LIMIT", "time-limit"),

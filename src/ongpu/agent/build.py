@@ -7,7 +7,7 @@ import re
 import signal
 import subprocess
 import time
-from typing import Dict, List, Optional
+from typing import Dict, Iterable, List, Optional
 from urllib.parse import quote
 
 from . import (
@@ -15,17 +15,20 @@ from . import (
     editable,
     files,
     installed,
+    layer,
     logins,
     patch,
     pipconfig,
     processes,
     programs,
     removal,
+    sealing,
     shell,
     store,
     trees,
 )
 from .call import Call
+from .reads import Reads
 from .store import Json, Refusal
 from .trees import scan
 
@@ -42,6 +45,7 @@ class Build:
         self.log = self.file("build.log")
         self.env: Dict[str, str] = {}
         self.done: Json = {}
+        self.trusts_downloads = False  # a few wheels list wrong hashes for their own files
 
     def file(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -55,7 +59,8 @@ class Build:
             except Refusal as refusal:
                 if not _blames_the_cache(refusal):
                     raise
-                self.call.emit({"step": "uv's cache has lost files; starting again without them"})
+                self.call.emit({"step": "uv's cache is damaged; starting again without it"})
+                self.trusts_downloads = True
                 self.forget_the_cache()
                 self.attempt()
         except BaseException:
@@ -74,25 +79,41 @@ class Build:
         files.lay_out(self.call.root, self.order["code"], self.file("source"))
         logins.drop_from_build_files(self.file("source"), self.order["code"], self.env)
         before = scan(self.file("source"))
-        for step in self.order["steps"]:
-            if step.get("say"):
-                self.call.emit({"step": step["say"]})
-            getattr(self, "do_" + step["do"])(**step.get("with", {}))
+        reads = Reads(self.source, scan(self.source) if self.order["in_place"] else before)
+        try:
+            for step in self.order["steps"]:
+                if step.get("say"):
+                    self.call.emit({"step": step["say"]})
+                getattr(self, "do_" + step["do"])(**step.get("with", {}))
+        finally:
+            self.note_reads(reads.stop(), reads.names)
         # Such as an extension module that was compiled in place.
         made = [n for n in scan(self.file("source")) if n not in before and _is_needed(n)]
         trees.copy(self.file("source"), made, self.file("generated"))
         for name in ("source", "scratch"):
             removal.remove(self.file(name))
-        parts = [self.file(name) for name in ("env", "support", "generated", "image")]
-        stock, self.done["size"] = installed.take_stock(parts)
+        sealing.add_the_hook(self.prefix)
+        self.done.update(size=sealing.seal(self.folder), sealed_at=store.now(self.call.root))
         links = [self.prefix + "/bin/python", *glob.glob(glob.escape(self.folder) + "/cuda/*")]
         links += [(self.done["image"] or {}).get("id", "")]
         self.done["links"] = [(one, os.path.realpath(one)) for one in links if os.path.exists(one)]
-        store.write_json(self.file("stock.json"), stock)
         # Beside the folder too, so that a rebuild that fails does not lose it.
         store.write_json(self.folder + ".lock.json", self.done["lock"])
         store.touch(self.file("used"))
         store.write_json(self.file("complete.json"), self.done)
+
+    def note_reads(self, opened: Optional[List[str]], names: Iterable[str]) -> None:
+        """Shell lines may have read anything. A back end's files are known by their names."""
+        if opened is None:
+            opened = list(names) if self.order["has_shell_lines"] else []
+        code = self.order["code"]
+        self.done["used"] = dict(
+            self.order["given"], files={n: code[n][1] for n in opened if n in code}
+        )
+        if self.order["in_place"]:
+            marks = scan(self.source)
+            read = (name for name in opened if name in marks and _is_needed(name))
+            self.done["read_in_place"] = [(self.source + "/" + x, marks[x][:2]) for x in read]
 
     def run(self, argv: List[str], env: Optional[Dict[str, str]] = None) -> str:
         """Run a program, with all that it prints going to the log. Returns that text."""
@@ -154,23 +175,58 @@ class Build:
         self.run(["sh", "-c", "test -e .git || { git init -q . && " + commit + "; } || true"])
 
     def do_install(self, words: List[str], preferred: List[str]) -> None:
-        """`preferred` are ongpu's own constraints, which give way to a pin of the user's."""
-        words = ["pip", "install", "--python", self.prefix + "/bin/python", *words]
-        try:
-            self.uv(*words, *preferred)
-        except Refusal as refusal:
-            if not preferred or "No solution found" not in " ".join(refusal.finding["evidence"]):
-                raise
-            self.uv(*words)
-        missing = installed.missing_from_wheels(self.prefix)
-        if missing:
+        """`preferred` are constraints that give way where they cannot hold."""
+        # Copies, since through a link into uv's cache an edit would reach other environments.
+        words = [
+            "pip",
+            "install",
+            "--python",
+            self.prefix + "/bin/python",
+            "--link-mode=copy",
+            *words,
+        ]
+        while True:
+            store.write(self.file("preferred.txt"), os.fsencode("\n".join(preferred)))
+            try:
+                self.uv(*words, *(["-c", self.file("preferred.txt")] if preferred else []))
+                break
+            except Refusal as refusal:
+                said = " ".join(refusal.finding["evidence"])
+                if not preferred or "No solution found" not in said:
+                    raise
+                preferred = installed.unblamed(preferred, said)
+        wrong = installed.unlike_their_wheels(self.prefix, by_content=not self.trusts_downloads)
+        if wrong:
             raise Refusal(
-                "environment-failed", "files are missing from uv's cache", None, missing[:5]
+                "environment-failed", "files are missing from uv's cache", None, wrong[:5]
             )
         frozen = self.uv("pip", "freeze", "--quiet", "--python", self.prefix + "/bin/python")
         source = re.escape(quote(os.fsencode(self.source), safe="/+,:;=@!$&'()*"))
         lines = re.sub("(?<=file://)" + source, "<source>", frozen).splitlines()
         self.done["lock"] = dict(self.done["lock"], pip=installed.only_uvs(self.prefix, lines))
+
+    def do_fetch_pip(self) -> None:
+        """For a run's `pip install`, where Python comes with none. The build does without."""
+        python = self.prefix + "/bin/python"
+        asked = [python, "-c", "import os; print(os.path.dirname(os.__file__))"]
+        has_one = glob.glob(glob.escape(self.prefix) + "/lib/python*/site-packages/pip")
+        if not (
+            has_one or layer.find_pip(self.prefix, programs.run(asked, self.env)["out"].strip())
+        ):
+            target = os.path.join(self.prefix, layer.OWN_PIP)
+            try:
+                self.uv(
+                    "pip",
+                    "install",
+                    "--python",
+                    python,
+                    "--link-mode=copy",
+                    "--target",
+                    target,
+                    "pip",
+                )
+            except Refusal:
+                removal.remove(target)
 
     def do_patch(self, name: str, changes: List[Json]) -> None:
         patch.apply(self.prefix, name, changes)

@@ -25,10 +25,11 @@ def dependents(call: Call, run_ids: List[str]) -> List[Json]:
             continue
         with contextlib.suppress(OSError, TypeError, AttributeError):  # a damaged one needs nothing
             record = run.read("run.json") or {}
-            source, after = record.get("from_run"), record.get("after")
-            for needed in {whole(one) for one in (source, after) if one} & doomed:
+            after, stated = record.get("after"), record.get("from_run") or []
+            sources = set(map(whole, [stated] if isinstance(stated, str) else stated))
+            for needed in (sources | {after and whole(after)}) & doomed:
                 waits = after and whole(after) == needed and _may_yet_start(run, record)
-                if waits or (source and whole(source) == needed):
+                if waits or needed in sources:
                     found.append({"id": run.id, "needs": needed, "waits": bool(waits)})
     return found
 

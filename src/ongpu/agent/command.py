@@ -39,6 +39,7 @@ class Command:
         self.name = "node {}".format(node)
         self.stopped: Optional[str] = None
         self.signalled = False  # from outside, even if it had been stopped already
+        self.is_released = False  # no other node's command still runs
         self.code: Optional[int] = None
         self.spared: Callable[[], List[int]] = list
         self.term_at = self.kill_at = float("inf")
@@ -68,7 +69,8 @@ class Command:
         env = setting.variables(plan, meeting, self.node, inherited)
         words = (meeting["attempt"] > 1 and plan["resume_command"]) or plan["command"]
         removal.make_folder(self.private, 0o700)
-        env["ONGPU_PRIVATE"], argv = self.private, ["bash", self.run.file("start.sh")]
+        env.update(ONGPU_PRIVATE=self.private, ONGPU_AGENT=store.AGENT)
+        argv = ["bash", self.run.file("start.sh")]
         if not self.node:  # for whoever joins it later
             own = {k: v for k, v in env.items() if re.fullmatch(setting.NAMES + "|CUDA_\\w+", k)}
             door = {"private": self.private, "pid": os.getpid(), "variables": own}
@@ -214,6 +216,9 @@ class Command:
                     self.watch.note_end()
                     self._ended(self.name, self.code)
 
+    def has_helpers(self) -> bool:
+        return bool(processes.descendants(self._not_its_own()))
+
     def linger(self, give_up: Callable[[], bool]) -> None:
         """Wait for what the command has left at work, such as a save in the background.
 
@@ -222,7 +227,7 @@ class Command:
         began = active_at = time.monotonic()
         waits_for_all = self.code == 0 and not self.stopped and not self.plan["serves"]
         load, used, is_told = Load(self.run.shown_id), None, False
-        while self.process and processes.descendants(self._not_its_own()) and not give_up():
+        while self.process and self.has_helpers() and not give_up():
             now = time.monotonic()
             totals = load.totals(self._not_its_own()) or (0.0,)
             names = processes.names_of(processes.descendants(self._not_its_own()))

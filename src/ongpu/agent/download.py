@@ -1,6 +1,7 @@
 """Fetch a URL to a file, going on from where an earlier try was cut off."""
 
 import base64
+import email.utils
 import http.client
 import os
 import re
@@ -42,13 +43,32 @@ def opener_for(env: Dict[str, str]) -> urllib.request.OpenerDirector:
 
 
 class Download:
-    """`version` is the server's name for what it has; without it, a part that we have is no use."""
+    """`version` is the server's name for what it has; without it, a part that we have is no use.
+
+    `listed_as` is the ETag that a bucket's listing gave. Any other content is refused.
+    """
 
     def __init__(
-        self, opener: urllib.request.OpenerDirector, url: str, version: Optional[str]
+        self,
+        opener: urllib.request.OpenerDirector,
+        url: str,
+        version: Optional[str],
+        listed_as: str = "",
     ) -> None:
         self.opener, self.url, self.version = opener, url, version
+        self.listed_as = listed_as.strip('"')
         self.size: Optional[int] = None
+        self.tag = ""  # what tells this content from any other at that address, if anything does
+        self.is_gzipped = False  # by the server, for the way
+
+    def look(self, patience: float) -> str:
+        """Its tag, with nothing fetched."""
+        response = self._open(0, patience)[0]
+        with response:
+            is_a_page = response.headers.get_content_type() == "text/html"
+            if is_a_page and is_a_web_page(response.read(512)) and not names_a_page(self.url):
+                raise Failed("it answers with a web page")
+        return self.tag
 
     def pieces(self, offset: int, sleep: Callable[[float], None] = time.sleep) -> Iterator[Piece]:
         """One at offset 0 starts the file anew."""
@@ -81,7 +101,9 @@ class Download:
                 raise problem
             sleep(0.25 * (2**failures - 1))
 
-    def _open(self, offset: int) -> Tuple[http.client.HTTPResponse, int]:
+    def _open(
+        self, offset: int, patience: float = PATIENCE
+    ) -> Tuple[http.client.HTTPResponse, int]:
         parts = urlsplit(self.url)
         plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         request = urllib.request.Request(quote(os.fsencode(plain), "%/:=&?~#+!$,;'@()*[]"))
@@ -93,9 +115,12 @@ class Download:
             )
         if offset:
             request.add_header("Range", "bytes={}-".format(offset))
-        response = self.opener.open(request, timeout=PATIENCE)
+        response = self.opener.open(request, timeout=patience)
         said = response.headers
         version = said.get("ETag") or said.get("Last-Modified")
+        if self.listed_as and (said.get("ETag") or "").strip('"') != self.listed_as:
+            response.close()
+            raise Failed("it has changed since it was listed")
         part = re.match(r"bytes (\d+)-\d+/(\d+)", said.get("Content-Range") or "")
         if offset and part and (self.version not in (version, ANY) or int(part.group(1)) != offset):
             response.close()
@@ -103,7 +128,26 @@ class Download:
         length = said.get("Content-Length") or ""
         self.size = int(part.group(2)) if part else int(length) if length.isdigit() else None
         self.version = self.version if self.version == ANY else version
+        self.tag = "{} {}".format(version, self.size) if version and _has_settled(said) else ""
+        self.is_gzipped = said.get("Content-Encoding") in ("gzip", "x-gzip")
         return response, offset if part else 0
 
 
 ANY = "*"  # as a version: a checksum will tell
+
+
+def _has_settled(said: http.client.HTTPMessage) -> bool:
+    """Times are in whole seconds, so a file that has only just changed may do so again unseen."""
+    times = [email.utils.parsedate_tz(said.get(name) or "") for name in ("Last-Modified", "Date")]
+    if not (times[0] and times[1]):
+        return True
+    return email.utils.mktime_tz(times[1]) - email.utils.mktime_tz(times[0]) >= 2
+
+
+def is_a_web_page(start: bytes) -> bool:
+    tags = rb"!doctype html|html|head|body|meta|title|script|form|div|h1|p"
+    return bool(re.match(rb"(?is)(\xef\xbb\xbf)?\s*(<[!?].*?>\s*)*?<(" + tags + rb")[\s>]", start))
+
+
+def names_a_page(name: str) -> bool:
+    return bool(re.search(r"(?i)\.x?html?($|[?#])", name))

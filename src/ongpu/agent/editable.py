@@ -36,4 +36,4 @@ def redirect(prefix: str, source: str) -> None:
         if path.endswith(".pth"):
             after = bare_path.sub(as_import, after)
         if after != before:
-            store.write(path, after, 0o644)  # a new file: the old one may be linked to uv's cache
+            store.write(path, after, 0o644)

@@ -1,9 +1,9 @@
 """A site's environments: build each once, know whether it is still whole, list and remove them."""
 
 import os
-from typing import List
+from typing import List, Optional
 
-from . import installed, leases, lock, removal, store
+from . import leases, lock, removal, stock, store
 from .call import Call
 from .store import Json, Refusal
 
@@ -25,11 +25,23 @@ def _state(call: Call, key: str) -> Json:
     done = store.read_json(os.path.join(folder, "complete.json"))
     if done is None:
         return {"state": "absent", "lock": store.read_json(folder + ".lock.json")}
-    stock = store.read_json(os.path.join(folder, "stock.json"))
     # A system upgrade can replace the interpreter under a virtualenv, or a module's libraries.
     same = all(os.path.exists(link) and os.path.realpath(link) == to for link, to in done["links"])
-    whole = stock is not None and same and installed.is_whole(stock)
-    return dict(done, state="ready" if whole else "damaged")
+    # Of one that format 1 built, nothing shows that no run has changed it.
+    is_trusted = same and ("sealed_at" in done or done["image"])
+    is_trusted = is_trusted and all(stock.matches(*one) for one in done.get("read_in_place", ()))
+    found = differences(folder) if is_trusted else None
+    return dict(done, state="ready" if found is not None and not any(found) else "damaged")
+
+
+def lock_of(call: Call, key: str) -> Optional[Json]:
+    found: Optional[Json] = store.read_json(_folder(call, key) + ".lock.json")
+    return found
+
+
+def differences(folder: str) -> Optional[stock.Differences]:
+    sealed = stock.read(os.path.join(folder, "stock.json"))
+    return None if sealed is None else stock.compare(folder, sealed)
 
 
 def ensure(call: Call, order: Json) -> Json:
@@ -69,7 +81,7 @@ def remove(call: Call, key: str) -> None:
 
 
 def drop_downloads(call: Call) -> List[str]:
-    """An environment's files are links into uv's cache, so until this no space comes free.
+    """Empty uv's cache, and remove the packages that were shipped.
 
     Returns the folders of downloads that stay, since format 1 kept no proof that it made them.
     """

@@ -3,9 +3,9 @@
 import binascii
 import contextlib
 import functools
+import hashlib
 import itertools
 import os
-import shutil
 import zlib
 from typing import List, Optional, Set
 
@@ -19,17 +19,73 @@ def path_of(root: str, digest: str) -> str:
     return root + "/files/" + digest[:2] + "/" + digest
 
 
+def digest_of(path: str) -> Optional[str]:
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            for data in iter(lambda: file.read(wire.CHUNK), b""):
+                digest.update(data)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    return digest.hexdigest()
+
+
+def digests(call: Call, paths: List[str]) -> List[Optional[str]]:
+    return [digest_of(os.path.join(call.root, path)) for path in paths]
+
+
 def missing(call: Call, digests: List[str]) -> List[str]:
+    """Those that the site lacks, or has with another content."""
     claims.add(call.root, digests)
-    return [digest for digest in digests if not os.path.exists(path_of(call.root, digest))]
+    return [digest for digest in digests if digest_of(path_of(call.root, digest)) != digest]
 
 
 def lost(call: Call, run_id: str) -> Optional[List[str]]:
-    """What is missing of that run's code; None if the run is gone."""
-    code = _code_of(call.root, run_id)
-    if code is None:
+    """What is missing of that run's code; None if the run is gone.
+
+    Only a file that is empty, or has been touched since that launch, is read.
+    """
+    code, record = _code_of(call.root, run_id), os.path.join(call.root, "runs", run_id)
+    if code is None or not store.tail(record + "/stats.json", 1).endswith("}"):
         return None
-    return missing(call, [x for kind, x in code.values() if kind in ("file", "program")])
+    stored = [x for kind, x in code.values() if kind in ("file", "program")]
+    claims.add(call.root, stored)
+    checked_at = os.stat(record + "/code.json").st_mtime_ns
+
+    def is_in_doubt(path: str) -> bool:
+        try:
+            info = os.stat(path)
+        except OSError:
+            return True
+        return not info.st_size or info.st_ctime_ns >= checked_at
+
+    paths = ((digest, path_of(call.root, digest)) for digest in stored)
+    return [digest for digest, path in paths if is_in_doubt(path) and digest_of(path) != digest]
+
+
+def checked_path(root: str, digest: str, name: str) -> str:
+    if digest_of(path_of(root, digest)) != digest:
+        raise _damaged(root, digest, name)
+    return path_of(root, digest)
+
+
+def _damaged(root: str, digest: str, name: str) -> Refusal:
+    removal.remove(path_of(root, digest))  # so that the next launch sends it
+    message = "the site's copy of {} is gone or damaged, perhaps by a scratch purge".format(name)
+    return Refusal("file-not-shipped", message, "ongpu run, to send it again")
+
+
+def _copy_checked(root: str, digest: str, name: str, path: str) -> None:
+    found = hashlib.sha256()
+    with contextlib.suppress(FileNotFoundError), open(path_of(root, digest), "rb") as source:
+        with open(path, "wb") as file:
+            for data in iter(lambda: source.read(wire.CHUNK), b""):
+                found.update(data)
+                file.write(data)
+        if found.hexdigest() == digest:
+            return
+    removal.remove(path)
+    raise _damaged(root, digest, name)
 
 
 @functools.lru_cache(maxsize=1)
@@ -132,11 +188,7 @@ def lay_out(root: str, code: Json, folder: str, stats: Optional[Json] = None) ->
         elif kind == "link":
             os.symlink(content, path)
         else:
-            try:
-                shutil.copyfile(path_of(root, content), path)
-            except FileNotFoundError:
-                message = "the site's copy of {} is gone, perhaps in a scratch purge".format(name)
-                raise Refusal("file-not-shipped", message, "ongpu run, to send it again") from None
+            _copy_checked(root, content, name, path)
             if stats and name in stats:
                 trees.stamp(path, *stats[name])
             elif kind == "program":

@@ -23,6 +23,10 @@ def selected(names: Iterable[str], rules: "list[tuple[str, bool]]") -> List[str]
     return [n for n in names if next((keep for x, keep in compiled if x.search(n)), not rules)]
 
 
+def _without_git(marks: Marks) -> Marks:
+    return {name: mark for name, mark in marks.items() if not name.startswith(".git/")}
+
+
 class RunFolder:
     def __init__(self, root: str, run_id: str) -> None:
         self.root, self.id = root, run_id
@@ -158,7 +162,13 @@ class RunFolder:
         before = self.read("before.json")
         if before is None and not self.has("before.json"):
             return {}
-        return self.workspace().changed(before or {}, unreadable)
+        made = self.workspace().changed(before or {}, unreadable)
+        if ".git/HEAD" not in (before or {}):
+            return made
+        # The checkout that came with it counts, whole, only once the run has committed to it.
+        if any(name.startswith((".git/refs/", ".git/logs/")) for name in made):
+            return self.workspace().changed(_without_git(before), unreadable)
+        return _without_git(made)
 
     def outputs(self) -> Marks:
         return self.among_outputs(self.made())
@@ -176,9 +186,9 @@ class RunFolder:
         """The outputs that the job's `outputs` patterns select. A repository's history is none."""
         return selected((n for n in names if not _OF_GIT.search(n)), self.plan()["outputs"])
 
-    def count_outputs(self) -> None:
+    def count_outputs(self, outputs: Optional[Marks] = None) -> None:
         """Note how much there is to pull, so that a list of runs need not look."""
-        outputs, pulled = self.outputs(), self.read("pulled.json") or {}
+        outputs, pulled = outputs or self.outputs(), self.read("pulled.json") or {}
         wanted = self.wanted(outputs)
         waiting = [name for name in wanted if pulled.get(name) != outputs[name]]
         self.write(
@@ -195,19 +205,28 @@ class RunFolder:
 
         Returns the new name of each file or folder that has moved.
         """
-        removal.remove(self.file("secrets.json"), self.file("run.tar"))
+        removal.remove(self.file("secrets.json"), self.file("run.tar"), self.file("layer"))
         moves: Dict[str, str] = {}
         # Neither a full disk nor an odd tree may cost the run its exit status.
         with contextlib.suppress(OSError, RecursionError):
             plan, before = self.plan(), self.read("before.json")
             if before is not None and not plan["in_place"]:
                 trees.make_readable(self.workspace().top)
-                self.workspace().drop_unchanged(before, plan["keeps_folders"])
+                if ".git/HEAD" in before and ".git/HEAD" not in self.made():
+                    removal.remove(self.workspace().path(".git"))
+                self.workspace().drop_unchanged(_without_git(before), plan["keeps_folders"])
             moves = self.gather()
             if plan["in_place"]:
                 self.write("outputs.json", self.outputs())
-            self.count_outputs()
+            outputs = self.outputs()
+            self.write("ended.json", {name: mark[0] for name, mark in outputs.items()})
+            self.count_outputs(outputs)
         return moves
+
+    def harmed(self, outputs: Marks) -> List[str]:
+        """The outputs that are gone, or of another size, since it ended."""
+        sizes = (self.read("ended.json") or {}).items()
+        return sorted(name for name, size in sizes if outputs.get(name, [None])[0] != size)
 
     def gather(self) -> Dict[str, str]:
         """Move into the work folder what the command has left outside it."""

@@ -42,6 +42,11 @@ def follow(run: RunFolder, place: Optional[Tuple[str, int]]) -> int:
         listener.start()
         _carry_out(command, env, meeting, orders, link)
         link.send({"finished": True})
+        while command.has_helpers() and not (command.is_released or command.stopped):
+            command.pump(0.2)  # the other nodes may need them, as they do a worker of Ray's
+            _obey(command, meeting, orders, link)
+        if command.signalled:
+            link.send({"signalled": True})
         command.linger(lambda: _obey(command, meeting, orders, link))
         command.end_the_rest()
         held.clear()
@@ -113,6 +118,8 @@ def _obey(command: Command, meeting: Json, orders: "queue.Queue[Json]", link: te
         order = orders.get()
         if "warn" in order:
             command.warn(order["warn"])
+        elif "released" in order:
+            command.is_released = True
         elif "asked" in order:
             link.send(dict(order, who=command.node, writing=open_in(command.run.workspace())))
         elif "line" in order:  # of mpiexec's, with the paths of the first node

@@ -5,12 +5,13 @@ import os
 import tarfile
 from typing import Callable, Dict, List
 
-from . import removal, store, trees
-from .staged import OWN_CACHES, Staged
+from . import packing, removal, store, trees
+from .staged import MOST_CHECKED_IN_A_JOB, OWN_CACHES, Staged
 from .store import Json, Refusal
 from .trees import scan
 
 MOST_PLACED, LARGEST_COPIED = 1000, 1 << 20
+LARGEST_COPIED_FOR_ROOT = 2 << 30
 
 
 def source_of(root: str, one: Json) -> str:
@@ -21,24 +22,36 @@ def source_of(root: str, one: Json) -> str:
 
 
 def insist_on_whole(root: str, plan: Json, run_id: str) -> None:
+    most = float("inf") if _is_unguarded(plan) else MOST_CHECKED_IN_A_JOB
     for one in plan["data"]:
         staged = Staged(root, one["key"])
         is_checked = not (one["on_site"] or plan["travels"])
         if not os.path.exists(source_of(root, one)) or (
-            is_checked and staged.state()["state"] != "ready"
+            is_checked and staged.state(most)["state"] != "ready"
         ):
             what = one["path"] or "what `prepare` made"
-            message = "{} lost files while the run waited, perhaps in a scratch purge".format(what)
+            message = "{} was changed or lost files while the run waited".format(what)
             raise Refusal("bad-data", message, "ongpu rerun " + run_id)
         with contextlib.suppress(OSError):
             os.utime(staged.file("used"))
 
 
+def _is_unguarded(plan: Json) -> bool:
+    """Nothing is read-only to root, but for what a container mounts so."""
+    return os.geteuid() == 0 and not plan["container"]
+
+
+def is_hard_linked(root: str, plan: Json, one: Json) -> bool:
+    """Root gets a copy of its own, unless the input is too large for that."""
+    size = (Staged(root, one["key"]).read("complete.json") or {}).get("bytes", 0)
+    return _is_unguarded(plan) and not one["writable"] and size > LARGEST_COPIED_FOR_ROOT
+
+
 def lay_out(root: str, plan: Json) -> None:
-    # Nothing is read-only to root, so through a link its files would land in the shared copy.
-    is_unguarded = os.geteuid() == 0 and not plan["container"]
-    share = _link_each_file if is_unguarded else os.symlink
     for one in sorted(plan["data"], key=lambda one: one["path"]):  # what `prepare` made first
+        share: Callable[[str, str], None] = os.symlink
+        if _is_unguarded(plan):
+            share = _link_each_file if is_hard_linked(root, plan, one) else _copy_all
         source, path = source_of(root, one), os.path.join(plan["work"], one["path"])
         if not one["path"]:
             _spread(source, plan["work"], share)
@@ -74,6 +87,13 @@ def _link_each_file(source: str, path: str) -> None:
                 os.link(original, link)
             except OSError:  # as on BeeGFS
                 trees.copy_file(original, link)
+
+
+def _copy_all(source: str, path: str) -> None:
+    if os.path.isdir(source):
+        _copy_folder(source, path, follows=False)
+    else:
+        _copy_file(source, path)
 
 
 def _copy_file(source: str, path: str) -> None:
@@ -136,7 +156,7 @@ def pack(root: str, plan: Json) -> None:
     """One archive of each staged input, which all runs share."""
     for staged in (Staged(root, one["key"]) for one in plan["data"] if not one["on_site"]):
         path = staged.file(staged.key + ".tar")
-        if not os.path.exists(path):
+        if not packing.is_whole(path):
             with store.replacing(path) as part, tarfile.open(
                 part, "w", format=tarfile.PAX_FORMAT
             ) as archive:

@@ -1,32 +1,13 @@
-"""Tell a whole environment from one that a scratch purge has thinned."""
+"""What uv has installed in an environment."""
 
+import base64
 import csv
 import glob
 import os
 import re
-from typing import Dict, List, Tuple
+from typing import Dict, List, Set
 
-from . import store
-
-
-def take_stock(folders: List[str]) -> Tuple[Dict[str, List[str]], int]:
-    """The files' names by folder, and their size in all."""
-    stock, size = {}, 0
-    for folder in folders:
-        for parent, inner, names in os.walk(folder):
-            inner[:] = [name for name in inner if name != "__pycache__"]
-            if names:
-                stock[parent] = names
-                size += sum(os.lstat(os.path.join(parent, name)).st_size for name in names)
-    return stock, size
-
-
-def is_whole(stock: Dict[str, List[str]]) -> bool:
-    """One listing a folder: on Lustre that is far cheaper than one `stat` a file."""
-    try:
-        return all(set(os.listdir(parent)).issuperset(names) for parent, names in stock.items())
-    except OSError:
-        return False
+from . import files, store
 
 
 def _by_uv(prefix: str) -> List[str]:
@@ -44,13 +25,32 @@ def only_uvs(prefix: str, frozen: List[str]) -> List[str]:
     return [x for x in frozen if x.startswith("-e ") or plain(re.split("[= ]", x)[0]) in ours]
 
 
-def missing_from_wheels(prefix: str) -> List[str]:
-    """Files that uv should have installed. It trusts its cache, which a purge thins too."""
-    missing = []
+def _recorded(prefix: str) -> Dict[str, Set[str]]:
+    """Each file's hashes, by its wheels' own lists. Two wheels may have a file of one name."""
+    found: Dict[str, Set[str]] = {}
     for info in _by_uv(prefix):
         with open(os.path.join(info, "RECORD"), "rb") as file:
             rows = csv.reader(os.fsdecode(file.read()).splitlines())
-        for name in (row[0] for row in rows if row and not row[0].endswith(".pyc")):
-            if not os.path.lexists(os.path.join(os.path.dirname(info), name)):
-                missing.append(name)
-    return missing
+        for row in (row for row in rows if len(row) > 1 and not row[0].endswith(".pyc")):
+            found.setdefault(os.path.join(os.path.dirname(info), row[0]), set()).add(row[1])
+    return found
+
+
+def unlike_their_wheels(prefix: str, by_content: bool) -> List[str]:
+    """Files that uv should have installed otherwise. It trusts its cache, whatever befell that."""
+
+    def is_right(path: str, hashes: Set[str]) -> bool:
+        if not (by_content and all(one.startswith("sha256=") for one in hashes)):
+            return os.path.lexists(path)
+        digest = bytes.fromhex(files.digest_of(path) or "")
+        return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=") in hashes
+
+    return [path for path, hashes in _recorded(prefix).items() if not is_right(path, hashes)]
+
+
+def unblamed(constraints: List[str], said: str) -> List[str]:
+    """Those that uv does not name as it finds no solution; none, if it names none."""
+    named = set(re.findall(r"[a-z0-9-]+", re.sub(r"[_.]+(?=[a-z])", "-", said.lower())))
+    names = (re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", x)[0]).lower() for x in constraints)
+    kept = [line for line, name in zip(constraints, names) if name not in named]
+    return kept if len(kept) < len(constraints) else []

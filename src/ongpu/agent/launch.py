@@ -219,6 +219,14 @@ def rank(job: Setting) -> None:
     for one in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # the command has had it too
         signal.signal(one, lambda *_: told.set())
     env = dict(os.environ, ONGPU_RANK=str(number), **job.get("kept", {}))
+    if job["as_srun"] and env.pop("TORCHELASTIC_RUN_ID", None):  # which Lightning looks for first
+        env.update(
+            SLURM_PROCID=env["RANK"],
+            SLURM_LOCALID=env["LOCAL_RANK"],
+            SLURM_NTASKS=env["WORLD_SIZE"],
+        )
+        env.update(SLURM_NODEID=env["NODE_RANK"], SLURM_NTASKS_PER_NODE=str(job["procs"]))
+        env.setdefault("SLURM_JOB_ID", "0")
     try:
         # In a group of its own, or its launcher would signal it a second time.
         command = subprocess.Popen(

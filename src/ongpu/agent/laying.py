@@ -3,14 +3,18 @@
 import os
 import time
 
-from . import files, store, trees
+from . import files, removal, store, trees, workspace
 from .folder import RunFolder
 from .store import Json
 from .tears import fit_to_hand_on
+from .workspace import as_an_output
 
 
 def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
     """Make the folder that the command runs in, and note what it holds before."""
+    if not store.tail(run.file("start.sh"), 100).endswith('[@]}"\n'):  # bash would just exit 0
+        message = "its start script on the site is damaged"
+        raise store.Refusal("damaged-run", message, "ongpu rerun " + run.id)
     if plan["environment"]:
         built = store.read_json(os.path.join(plan["environment"], "complete.json"))
         if built is None:
@@ -18,6 +22,10 @@ def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
             raise store.Refusal("environment-failed", message, "ongpu rerun " + run.id)
         run.write("lock.json", built["lock"])
         store.touch(os.path.join(plan["environment"], "used"))
+        if os.geteuid() == 0 and not plan["travels"]:
+            from . import spoiling
+
+            spoiling.insist_on_its_environment(run, plan)
     if plan["data"]:
         from . import inputs
 
@@ -26,6 +34,8 @@ def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
         return
     space = run.workspace()
     if not plan["in_place"]:
+        if run.attempt > 1:
+            _drop_what_was_half_laid(run)
         os.makedirs(space.work, exist_ok=True)
         _fill(run, plan, space.work)
     os.makedirs(plan["cwd"], exist_ok=True)
@@ -42,14 +52,39 @@ def lay_out(run: RunFolder, plan: Json, leads: bool = True) -> None:
         time.sleep(1)
 
 
+def _drop_what_was_half_laid(run: RunFolder) -> None:
+    """An attempt that was cut off as it copied may have left any file short."""
+    space, whole = run.workspace(), set(run.read("started-with.json") or ())
+    doubtful = (
+        name for name in space.scan() if name not in whole and as_an_output(name) not in whole
+    )
+    removal.remove(*map(space.path, doubtful), space.path(".git"))
+    workspace.remove_empty_folders(space.work)
+
+
+def _take_the_earlier_runs_outputs(run: RunFolder, plan: Json, work: str) -> None:
+    """With --after and --from of one run, they are known only now."""
+    source = RunFolder(run.root, plan["starts_from"])
+    names = set(fit_to_hand_on(source)[0]).difference(plan["edited_since"])
+    twice = sorted(name for name in names if os.path.lexists(os.path.join(work, name)))
+    digests = (
+        [files.digest_of(top + "/" + name) for top in (work, source.work())] for name in twice
+    )
+    if any(ours != theirs for ours, theirs in digests):
+        message = "--from: {} and another run both have these outputs".format(source.id)
+        raise store.Refusal(
+            "bad-option", message, "take one with --data NAME=run:ID/NAME", twice[:5]
+        )
+    trees.copy(source.work(), names, work)
+
+
 def _fill(run: RunFolder, plan: Json, work: str) -> None:
     """What is there first stays, and so what came with --from wins over the code."""
     group = run.group()
     if group and group.has("plan.json"):  # a study's run travels without it
         trees.copy(group.work(), trees.scan(group.work(), skipped=()), work)
     if plan["starts_from"]:
-        source = RunFolder(run.root, plan["starts_from"])
-        trees.copy(source.work(), fit_to_hand_on(source)[0], work)
+        _take_the_earlier_runs_outputs(run, plan, work)
     inherited = run.read("inherited.json")
     if inherited:
         files.lay_out(run.root, inherited, work, run.read("inherited-stats.json"))
@@ -58,7 +93,16 @@ def _fill(run: RunFolder, plan: Json, work: str) -> None:
         from . import inputs
 
         inputs.lay_out(run.root, plan)
-    files.lay_out(run.root, run.read("code.json") or {}, work, run.read("stats.json"))
+    code = run.read("code.json")
+    if code is None:
+        message = "the list of its code on the site is damaged"
+        raise store.Refusal("damaged-run", message, "ongpu run, to send it again")
+    files.lay_out(run.root, code, work, run.read("stats.json"))
     if plan["environment"]:
         generated = os.path.join(plan["environment"], "generated")
         trees.copy(generated, trees.scan(generated), work)
+    described = run.read("git.json") or (group and group.read("git.json"))
+    if described and not os.path.lexists(work + "/.git"):
+        from . import checkout
+
+        checkout.lay_out(work, described)

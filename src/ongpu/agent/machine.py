@@ -8,6 +8,7 @@ import shutil
 import sys
 from typing import List, Optional
 
+from . import profiles
 from .call import Call
 from .programs import login_environment
 from .store import AGENT, Json, Refusal
@@ -41,6 +42,7 @@ def describe(call: Call) -> Json:
         "user": os.environ.get("USER") or str(os.getuid()),
         "python": sys.executable,
         "agent": AGENT,
+        "replaces_its_shell": profiles.replace_the_shell(),
     }
 
 

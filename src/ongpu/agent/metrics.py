@@ -1,74 +1,125 @@
-"""One number from each of a sweep's runs: from its JSON outputs, or else its log."""
+"""One number from each of a sweep's runs: from its JSON outputs, or else its log.
+
+Where a name fits several numbers, there is none, and the user is told the choices.
+"""
 
 import json
 import math
 import os
 import re
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from . import store
 from .call import Call
 from .folder import LOGS, RunFolder
+from .store import Json
 
 _DIGITS = r"[1-9]\d?\d?(?:,\d{3})+(?![\d,])\.?\d*|\d+\.?\d*|\.\d+"
 NUMBER = r"[-+]?(?:(?:" + _DIGITS + r")(?:[eE][-+]?\d+)?|(?i:nan|inf)\b)"
 MOST = 8 << 20  # bytes that are read of a file, from its end
-_SETTINGS = re.compile(r"(?i)(config|args|params|settings|options)[^/]*$")
+_PASSED_OVER = re.compile(r"(?i)(config|args|params|settings|options)[^/]*$|(^|/)checkpoint-\d+/")
 _COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]"
+_A_STEP = re.compile(r"(?i)(?:(?:epoch|step|iter|iteration|round)[ _-]?)?(\d+)")
+_LABELS = ("split", "phase", "mode", "stage", "set", "subset", "dataset", "name", "task", "fold")
+_SPLITS = (
+    r"(?i)(?<![a-z_/])"
+    r"(train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?:ing)?)(?![a-z_/])"
+)
+Found = Dict[str, Optional[float]]  # by what `--metric` would say to get just that one
 
 
-def read(call: Call, run_ids: List[str], metric: str) -> Dict[str, Optional[float]]:
+def read(call: Call, run_ids: List[str], metric: str) -> Dict[str, Json]:
+    """For each run its `value` and `source`, or the `choices`."""
     return {run_id: _of(RunFolder(call.root, run_id), metric) for run_id in run_ids}
 
 
-def _of(run: RunFolder, metric: str) -> Optional[float]:
-    found = None
-    if "(" not in metric:
-        outputs = run.outputs()
-        names = (n for n in outputs if n.endswith((".json", ".jsonl")) and not _SETTINGS.search(n))
-        for name in sorted(names, key=lambda name: -outputs[name][1]):  # the latest first
-            if found is None:
-                found = _in_json(store.tail(os.path.join(run.work(), name), MOST), metric)
-    for name in LOGS:
-        if found is None:
-            found = _in_log(re.sub(_COLOURS, "", store.tail(run.file(name), MOST)), metric)
-    return found if found is not None and math.isfinite(found) else None
+def split(metric: str) -> Tuple[str, str]:
+    """The file that it names, if any, and the key."""
+    named = re.fullmatch(r"(?s)(.+?\.jsonl?|stdout|stderr):(.+)", metric)
+    return (named.group(1), named.group(2)) if named else ("", metric)
 
 
-def _in_json(text: str, key: str) -> Optional[float]:
-    for part in (text, *reversed(text.splitlines()[-1000:])):  # one document, or one a line
+def _of(run: RunFolder, metric: str) -> Json:
+    file, key = split(metric)
+    found: Found = {}
+    for name in sorted(run.outputs()) if "(" not in key else ():
+        may_have_it = name.endswith((".json", ".jsonl")) and not _PASSED_OVER.search(name)
+        if name == file or (may_have_it and not file):
+            text = store.tail(os.path.join(run.work(), name), MOST)
+            found.update((name + ":" + path, x) for path, x in in_json(text, key).items())
+    for name in (name for name in (() if found else LOGS) if file in ("", name)):
+        text = re.sub(_COLOURS, "", store.tail(run.file(name), MOST))
+        found.update((name + ":" + said, x) for said, x in in_log(text, key).items())
+    values = {x if x is not None and math.isfinite(x) else None for x in found.values()}
+    if len(values) == 1:
+        return {"value": values.pop(), "source": next(iter(found)), "choices": []}
+    return {"value": None, "source": None, "choices": list(found)[:10]}
+
+
+def in_json(text: str, key: str) -> Found:
+    """The last value of each series whose path ends in the key; or of the one that is the key."""
+    documents = []
+    for part in (text, *text.splitlines()[-5000:]):  # one document, or one a line
         try:
-            found = _under(json.loads(part.lstrip("\ufeff")), key)
-        except (ValueError, OverflowError, RecursionError):
+            documents.append(json.loads(part.lstrip("\ufeff")))
+        except (ValueError, RecursionError):
             continue
-        if found is not None or part is text:
-            return found
-    return None
+        if part is text:
+            break
+    try:
+        found = {path: x for path, x in _leaves(documents, "") if ("." + path).endswith("." + key)}
+    except (RecursionError, OverflowError):
+        return {}
+    return {key: found[key]} if key in found else found
 
 
-def _under(value: Any, key: Optional[str]) -> Optional[float]:
-    """The last number under the key, at any depth. With no key, the last number."""
+def _leaves(value: Any, path: str) -> Iterator[Tuple[str, Optional[float]]]:
+    """In order of time. A list, or a table by epoch, is a series, and adds nothing to the path."""
     if isinstance(value, list):
-        found = (_under(item, key) for item in reversed(value))
-    elif isinstance(value, dict) and key:
-        first, _, rest = key.partition(".")
-        ways = [(value.get(key), None), (rest and value.get(first), rest)]
-        ways += [(item, key) for item in value.values()]
-        found = (_under(*way) for way in ways)
-    else:
-        return float(value) if key is None and type(value) in (int, float) else None
-    return next((number for number in found if number is not None), None)
+        rows = [row for row in value if isinstance(row, dict)]
+        labels = [x for x in _LABELS if len({str(row[x]) for row in rows if x in row}) > 1]
+        for item in value:
+            own = [str(item[x]) for x in labels if isinstance(item, dict) and x in item]
+            yield from _leaves(item, ".".join(filter(None, (path, *own))))
+    elif isinstance(value, dict):
+        steps = [_A_STEP.fullmatch(name) for name in value]
+        if steps and all(steps):
+            ordered = sorted(filter(None, steps), key=lambda step: int(step.group(1)))
+            yield from _leaves([value[step.group()] for step in ordered], path)
+            return
+        for name, item in value.items():
+            yield from _leaves(item, path + "." + name if path else name)
+    elif type(value) in (int, float) or re.fullmatch(NUMBER, str(value)):
+        yield path, float(str(value).replace(",", ""))
+    elif value is None:  # as pandas and orjson write NaN
+        yield path, None
 
 
-def _in_log(text: str, metric: str) -> Optional[float]:
-    """`accuracy` is not `val_accuracy`; and `loss: 2` says more than `best loss 3 epochs ago`."""
-    name, number = r"(?<![\w/]){}['\"]?".format(re.escape(metric)), r"(?:[\w.]+\()?({})"
-    joints = (r"[ \t]*[:=][ \t]*", r"[ \t]+(?:is +)?")
-    named = [
-        name + joint + number.format(NUMBER) + r"(?![.\d]*(?:st|nd|rd|th)\b)" for joint in joints
-    ]
-    for pattern in [metric] if "(" in metric else named:
-        for match in reversed(list(re.finditer(pattern, text, re.MULTILINE))):
-            if re.fullmatch(NUMBER, match.group(1) or ""):
-                return float(match.group(1).replace(",", ""))
-    return None
+def in_log(text: str, metric: str) -> Found:
+    """`accuracy` is not `val_accuracy`; and `loss: 2` says more than `best loss 3 epochs ago`.
+
+    A word such as `test` earlier in the line is part of the name.
+    """
+    if "(" in metric:
+        said = (match.group(1) or "" for match in re.finditer(metric, text, re.MULTILINE))
+        numbers = [float(x.replace(",", "")) for x in said if re.fullmatch(NUMBER, x)]
+        return {metric: numbers[-1]} if numbers else {}
+    first, _, rest = metric.partition(" ")
+    wanted, key = (first.lower(), rest) if rest and re.fullmatch(_SPLITS, first) else ("", metric)
+    name, number = r"(?<![\w/]){}['\"]?".format(re.escape(key)), r"(?:[\w.]+\()?({})".format(NUMBER)
+    found: Found = {}
+    for joint in (r"[ \t]*[:=][ \t]*", r"[ \t]+(?:is +)?"):
+        pattern = name + joint + number + r"(?![.\d]*(?:st|nd|rd|th)\b)"
+        for match in re.finditer(pattern, text, re.IGNORECASE if wanted else 0):
+            before = re.split(r"[\r\n]", text[max(0, match.start() - 200) : match.start()])[-1]
+            adjacent = re.findall(r"(?i)\b(?:best|min|max|ema|top-?\d+) $", before)
+            own = "".join(x.lower() + " " for x in re.findall(_SPLITS, before)[-1:]) + "".join(
+                adjacent
+            )
+            found[own + key] = float(match.group(1).replace(",", ""))
+        exact = (wanted + " " + key).strip()
+        if exact in found:
+            return {exact: found[exact]}
+        if found and not wanted:
+            return found
+    return {}

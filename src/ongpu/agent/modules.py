@@ -12,7 +12,7 @@ from .store import Json, Refusal
 
 def _ask(init: str, script: str) -> Json:
     script = "{}\ntype module >/dev/null 2>&1 || exit 99\n{}".format(init, script)
-    return programs.run(["bash", "-lc", script], dict(os.environ), 180, "/")
+    return programs.run(*programs.bash(script, dict(os.environ), login=True), timeout=180, cwd="/")
 
 
 def try_out(call: Call, init: str, steps: List[List[str]]) -> Optional[Json]:

@@ -50,7 +50,9 @@ def to_hand_on(call: Call, run_id: str) -> Json:
     unreadable: List[str] = []
     run.made(unreadable)
     outputs, torn = tears.fit_to_hand_on(run)
-    return {"outputs": outputs, "torn": torn, "unreadable": unreadable}
+    harmed = sorted(set(run.harmed(outputs)) - set(torn))
+    found = {"outputs": outputs, "torn": torn, "unreadable": unreadable}
+    return dict(found, harmed=harmed, work=run.work())
 
 
 def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:
@@ -127,6 +129,7 @@ def as_input(call: Call, run_id: str, path: str) -> Json:
                 str(info.st_mtime_ns),
             ]
             stats[name] = [info.st_mode & 0o777, info.st_mtime_ns]
+    harmed = run.harmed(outputs)
     for parent, folders, names in os.walk(folder) if is_folder else ():
         if parent[len(folder) :].count("/") > trees.DEEPEST:
             folders.clear()
@@ -139,6 +142,7 @@ def as_input(call: Call, run_id: str, path: str) -> Json:
         "cut": checkpoints.with_their_folders(tears.doubtful(run, outputs), outputs),
         "manifest": manifest,
         "stats": stats,
+        "harmed": harmed,
         "outputs": sorted(outputs)[:2000],
     }
 

@@ -28,6 +28,7 @@ def pack(root: str, folder: str, path: str) -> None:
     def note(member: tarfile.TarInfo) -> "tarfile.TarInfo | None":
         if member.name.endswith("__pycache__") and "/site-packages/" in member.name:
             return None
+        member.mode |= 0o200  # the node's copy is the job's own, and is moved in there
         if member.isfile() and member.size < 64 << 20 and not member.name.endswith(".pyc"):
             with open(os.path.join(root, member.name), "rb") as file:
                 data = file.read()
@@ -42,6 +43,13 @@ def pack(root: str, folder: str, path: str) -> None:
             archive.add(top, os.path.relpath(top, root), filter=note)
         roots = sorted({root, os.path.realpath(root)}, key=len, reverse=True)
         add_text(archive, NOTE, store.dumps({"roots": roots, "mentions": mentions}))
+
+
+def is_whole(path: str) -> bool:
+    """An archive ends with empty blocks, at the end of a record."""
+    size = os.path.getsize(path) if os.path.exists(path) else 0
+    end = store.tail(path, 2 * tarfile.BLOCKSIZE)
+    return bool(size) and not size % tarfile.RECORDSIZE and not end.strip("\0")
 
 
 def add_text(archive: tarfile.TarFile, name: str, data: bytes) -> None:

@@ -37,7 +37,6 @@ def apply(prefix: str, name: str, changes: List[Json]) -> None:
                     hunk["lines"][:8],
                 )
             start = end
-        # A new file, since the old one is a link into uv's cache and so into other environments.
         store.write(path, b"".join(lines), mode)
         if change["deletes"]:
             removal.remove(path)

@@ -1,5 +1,6 @@
 """Run the site's own programs, such as a scheduler's, and share their answers between clients."""
 
+import atexit
 import contextlib
 import fcntl
 import functools
@@ -11,16 +12,16 @@ import sys
 import time
 from typing import Dict, List, Optional
 
-from . import removal, store
+from . import profiles, removal, store
 from .call import Call
 from .store import Json, Refusal
 
 PYTHON = sys.executable
 # All that a scheduler's program, and so a job, inherits. The rest would be the caller's secrets,
 # an enclosing job's SLURM_* or SBATCH_* that overrides the script.
-KEPT = (
-    "HOME USER LOGNAME SHELL PATH LD_LIBRARY_PATH LANG TZ KRB5CCNAME SLURM_CONF SLURM_CONF_SERVER"
-)
+KEPT = "HOME USER LOGNAME SHELL PATH LD_LIBRARY_PATH LANG TZ KRB5CCNAME"
+OF_A_SCHEDULER = ("SLURM_CONF", "SLURM_CONF_SERVER", "CONDOR_CONFIG")
+PROFILE_S, SETUP_S, LOGIN_KEPT_S = 180, 3600, 3600
 
 
 def run(
@@ -57,24 +58,53 @@ def bash(
 ) -> "tuple[List[str], Dict[str, str]]":
     """The words and variables that run these lines, which so show in no list of processes."""
     script = 'ongpu_lines=$ONGPU_LINES; unset ONGPU_LINES; eval "$ongpu_lines"'
-    return ["bash", "-lc" if login else "-c", script], dict(env, ONGPU_LINES=lines)
+    words = ["bash", "-c", script]
+    if login:
+        words = profiles.login_shell(script, profiles.replace_the_shell())
+    return words, dict(env, ONGPU_LINES=lines)
 
 
 def shell_environment(
     lines: str, login: bool, base: Dict[str, str], cwd: Optional[str] = None
 ) -> Dict[str, str]:
-    """The variables that bash has after these lines."""
-    script = lines + "\nprintf '\\0ongpu-environment\\0'; exec /usr/bin/env -0"
-    answer = run(*bash(script, base, login), timeout=180, cwd=cwd)
-    printed, found, listing = answer["out"].partition("\0ongpu-environment\0")
-    if not found:
-        raise Refusal(
-            "environment-failed",
-            "the shell ended before the environment was set up",
-            "check `setup`, and that ~/.bash_profile does not `exec` another shell in scripts",
-            (printed + answer["err"]).strip().splitlines()[-10:],
+    """The variables that bash has after these lines. What they start ends with the agent."""
+    import tempfile  # slow to import
+
+    # Files, since a process that is left running would keep a pipe open.
+    with tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as listed:
+        argv, env = bash(
+            "{}\nexec /usr/bin/env -0 >&{}".format(lines, listed.fileno()), base, login
         )
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=said,
+            stderr=said,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+            pass_fds=[listed.fileno()],
+        )
+        if lines:  # what a profile starts, such as ssh-agent, is the user's
+            atexit.register(_end_the_group, process.pid)
+        deadline = time.monotonic() + (SETUP_S if lines else PROFILE_S)
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+        printed, listing = (os.fsdecode(os.pread(x.fileno(), 1 << 24, 0)) for x in (said, listed))
+    if not listing:
+        how = "took too long" if process.poll() is None else "ended"
+        message = "the shell {} before the environment was set up".format(how)
+        fix = "check `setup`, and your start-up files there"
+        raise Refusal("environment-failed", message, fix, printed.strip().splitlines()[-10:])
     return dict(item.split("=", 1) for item in listing.split("\0") if "=" in item)
+
+
+def _end_the_group(leader: int) -> None:
+    """While a group has members, its number is given to no other process."""
+    if not os.path.exists("/proc/{}".format(leader)) and os.path.isdir("/proc/self"):
+        with contextlib.suppress(OSError):  # it has none left
+            os.killpg(leader, signal.SIGTERM)
 
 
 @functools.lru_cache(maxsize=None)
@@ -86,9 +116,32 @@ def login_environment() -> Dict[str, str]:
         return dict(os.environ)
 
 
+@functools.lru_cache(maxsize=None)
+def _where_the_scheduler_is() -> Dict[str, str]:
+    """As a login shell has it. That may take seconds, and so its answer is kept for a while."""
+    root = os.path.dirname(os.path.dirname(store.AGENT))
+    path, stamps = os.path.join(root, "answers", "login"), list(map(_stamp, profiles.paths()))
+    known = store.read_json(path)
+    if not (known and known["stamps"] == stamps and 0 <= time.time() - known["at"] < LOGIN_KEPT_S):
+        env = login_environment()
+        found = {name: env[name] for name in OF_A_SCHEDULER if name in env}
+        known = {"stamps": stamps, "at": time.time(), "variables": found}
+        with contextlib.suppress(OSError):  # without space, we only ask more often
+            if os.path.isdir(os.path.join(root, "agent")):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                store.write_json(path, known)
+    variables: Dict[str, str] = known["variables"]
+    return variables
+
+
+def _stamp(path: str) -> Optional[int]:
+    return os.stat(path).st_ctime_ns if os.path.exists(path) else None
+
+
 def environment_for(program: str) -> Dict[str, str]:
     source = os.environ if shutil.which(program) else login_environment()
-    kept = {name: source[name] for name in KEPT.split() if name in source}
+    kept = {name: source[name] for name in (*KEPT.split(), *OF_A_SCHEDULER) if name in source}
+    kept = dict(_where_the_scheduler_is(), **kept)
     return dict(kept, SLURM_TIME_FORMAT="%s") if program != "sbatch" else kept
 
 

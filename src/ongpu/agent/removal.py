@@ -16,18 +16,20 @@ RUN_ID = r"\.?[\w-]+-[a-z0-9]{6}(?:_\d+|\.\d+)?|\.prepare-[0-9a-f]{16}"
 INDEX_ENTRY = r"\d{10}\.\d{6}-[\w.-]+"
 _SPARE = r"\.[^/]*\.[0-9a-f]{12}"  # as `store.spare_name` makes them
 RECORD_PARTS = (
-    r"work|stdout|stderr|samples|cancel|missed|incoming|carried|salvage|stream\d*|attempt-\d+"
+    r"work|layer|stdout|stderr|samples|cancel|missed|incoming|carried|salvage|stream\d*|attempt-\d+"
     r"|(job|start|gate|member)\.sh|(job|gate)\.sub|(alive|sync)\.lock|(run|group|outputs)\.tar"
     r"|(scheduler|events|[\w-]+_\d+\.\d+)\.log"
     r"|(run|job|plan|code|stats|inherited|inherited-stats|secrets|intent|submitted|waiting|verdict"
-    r"|count|pulled|outputs|before|lock|errand|answer|synced|expected|why)\.json"
+    r"|count|pulled|outputs|before|lock|errand|answer|synced|expected|why"
+    r"|git|reads|started-with|ended)\.json"
 )
 _ENVIRONMENT_PARTS = (
-    r"env|source|scratch|generated|support|image|cuda|pins|used|build\.log|[0-9a-f]{12}\.tar"
+    r"env|source|scratch|generated|support|image|cuda|pins|uv|used|spoiled|build\.log|[0-9a-f]{12}\.tar"
     r"|(complete|stock)\.json|(requirements|constraints|preferred|env|support)\.txt"
 )
 _INPUT_PARTS = (
-    r"content|_|download|used|[0-9a-f]{16}\.tar|(complete|stock|about|manifest|version)\.json"
+    r"content|_|download|used|spoiled|[0-9a-f]{16}\.tar"
+    r"|(complete|stock|about|manifest|version)\.json"
 )
 _UV_BUCKETS = r"[a-z-]+-v\d+|\.tmp\w{6}"
 # The first hide an entry from its readers. The last is still proof, if the removal is cut short.

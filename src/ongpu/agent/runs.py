@@ -8,7 +8,7 @@ import subprocess
 import time
 from typing import Dict, List, Optional
 
-from . import claims, cleaning, events, files, programs, removal, store, trees, wire
+from . import claims, cleaning, events, files, programs, removal, store, trees, wire, workspace
 from .attempts import has_succeeded
 from .call import Call
 from .folder import LOGS, RunFolder
@@ -21,11 +21,15 @@ def launch(
     documents: Json,
     scripts: Dict[str, str],
     submit: Optional[List[str]],
-    start_from: Optional[str],
+    start_from: Dict[str, List[str]],
     code: Json,
     members: Optional[Json] = None,
 ) -> Json:
-    """Record the run, then submit it: one request, so a client's death cannot part the two."""
+    """Record the run, then submit it: one request, so a client's death cannot part the two.
+
+    `start_from` has, for runs on this site, those of their outputs that it starts with.
+    Returns the scheduler's answer. Nothing fails after that has come.
+    """
     run = RunFolder(call.root, run_id)
     for name in ("runs", "index", "live"):
         os.makedirs(os.path.join(call.root, name), exist_ok=True)
@@ -36,11 +40,10 @@ def launch(
         listed, stats = files.changed(call.root, code)
         for name, value in {"code.json": listed, "stats.json": stats, **documents}.items():
             run.write(name, value)
+        for source, names in start_from.items():
+            trees.copy(RunFolder(call.root, source).work(), names, run.work())
         if start_from:
-            from .tears import fit_to_hand_on
-
-            source = RunFolder(call.root, start_from)
-            trees.copy(source.work(), fit_to_hand_on(source)[0], run.work())
+            run.write("started-with.json", [x for names in start_from.values() for x in names])
         if members:
             from .groups import make_members
 
@@ -66,9 +69,7 @@ def launch(
     with contextlib.suppress(OSError):  # without it the job is still found, by its name
         run.write("submitted.json", answer)
     claims.release(call.root)
-    if members:  # whose facts would take longer than all of this
-        return {"submitted": answer, "record": documents["run.json"]}
-    return _facts(run, store.now(call.root))
+    return answer
 
 
 def detach(run: RunFolder, *script: str) -> "subprocess.Popen[bytes]":
@@ -198,6 +199,12 @@ def listing(
     return found[::-1]
 
 
+def origin(call: Call, run_id: str) -> Json:
+    """What tells which project a run is of."""
+    run = RunFolder(call.root, run_id)
+    return {"folder": (run.read("job.json") or {}).get("folder"), "code": run.read("code.json")}
+
+
 def with_outputs(call: Call, run_id: str) -> Optional[List[str]]:
     """Those of a group's runs; None if it is no group."""
     members = RunFolder(call.root, run_id).members()
@@ -283,5 +290,10 @@ def settle(call: Call, run_id: str, verdict: Json) -> None:
         from .processes import kill_marked
 
         kill_marked("ONGPU_RUN_ID=" + run_id)
-    run.wrap_up()
-    run.write("verdict.json", verdict)
+    moves = run.wrap_up()
+    ending = run.read(run.its("finished.json"))
+    if ending:  # only the tidying up was cut short
+        ending["was_writing"] = [workspace.renamed(name, moves) for name in ending["was_writing"]]
+        run.write(run.its("exit.json"), ending)
+    else:
+        run.write("verdict.json", verdict)

@@ -14,8 +14,8 @@ from .store import Json, explain, loads
 
 BEAT_S = 2
 MODULES = """
-    admin cleaning door edits envs files gpus groups machine metrics modules offering outputs
-    programs runs samples sift staged staging survey
+    admin cleaning door edits envs files gpus groups latest machine metrics modules moving offering
+    outputs programs runs samples sift staged staging survey
 """
 
 

@@ -45,6 +45,11 @@ def interface_of(address: str) -> Optional[str]:
     return None
 
 
+def _handles_as_srun(plan: Json) -> bool:
+    """Lightning saves on a signal, and resumes, only if it takes itself for a task of srun."""
+    return bool(plan["signal"]) and (plan["launcher"]["lightning"] or plan["requeue"] == "slurm")
+
+
 def variables(plan: Json, meeting: Json, node: int, inherited: Dict[str, str]) -> Dict[str, str]:
     """The job's own `variables` are set later, and so win."""
     launcher, nodes, env = plan["launcher"], len(meeting["nodes"]), dict(inherited)
@@ -52,6 +57,9 @@ def variables(plan: Json, meeting: Json, node: int, inherited: Dict[str, str]) -
         env = {name: value for name, value in env.items() if not re.fullmatch(_OF_A_STEP, name)}
     if "SLURM_NODEID" in env:
         env.update(SLURM_NODEID=str(node), SLURM_NNODES=str(nodes))
+    if launcher["name"] == "none" and not launcher["distributed"] and _handles_as_srun(plan):
+        env.update(SLURM_NTASKS="1", SLURM_NTASKS_PER_NODE="1", SLURM_PROCID="0", SLURM_LOCALID="0")
+        env.setdefault("SLURM_JOB_ID", "0")
     place = {
         "MASTER_ADDR": meeting["address"],
         "MASTER_PORT": str(meeting["port"]),
@@ -85,4 +93,5 @@ def variables(plan: Json, meeting: Json, node: int, inherited: Dict[str, str]) -
 def for_launcher(plan: Json, meeting: Json, node: int) -> Json:
     own = {"node": node, "interface": interface_of(meeting["nodes"][node]["address"])}
     saving = (plan["signal"] or {}).get("before_s", 0)
+    own["as_srun"] = bool(plan["launcher"]["lightning"] and _handles_as_srun(plan))
     return dict(plan["launcher"], nodes=meeting["nodes"], saving_s=saving, **own)

@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-import stat
 from typing import Dict, Iterator, List, Optional
 
-from . import leases, lock, removal, store, trees
+from . import leases, lock, removal, stock, store, trees
 from .call import Call
 from .folder import all_runs
 from .store import Json
 from .trees import scan
 
-MOST_SIZED = 20_000  # files; of more, only the folders are listed, which Lustre minds less
+# Of an input with more files, only the folders are listed: at a launch, and as a job starts.
+MOST_CHECKED, MOST_CHECKED_IN_A_JOB = 200_000, 20_000
 CACHES = ("huggingface", "torch", "keras")
 OWN_CACHES = ".ongpu-caches"  # among what `prepare` made, where the site's caches do not serve
 SHELTER = "_/_/_/content"  # under read-only folders, so that a write beside an input fails
@@ -32,52 +32,31 @@ class Staged:
         found: Optional[Json] = store.read_json(self.file(name))
         return found
 
-    def state(self) -> Json:
+    def state(self, most_checked: float = MOST_CHECKED) -> Json:
         """`ready`, `damaged` or `absent`, with what was noted when it was complete."""
         done = self.read("complete.json")
         if done is None:
             return {"state": "absent"}
-        return dict(done, state="ready" if self._is_whole(done) else "damaged")
+        found = self.differences(by_names_alone=done["files"] > most_checked)
+        cached = done.get("cached", ())
+        is_whole = found is not None and not any(found)
+        is_whole = is_whole and all(_is_cached(self.root, cached, name) for name in cached)
+        return dict(done, state="ready" if is_whole else "damaged", key=self.key)
 
-    def _is_whole(self, done: Json) -> bool:
-        stock = self.read("stock.json")
-        try:
-            for folder, sizes in (stock or {}).items():
-                path = os.path.join(self.content, folder)
-                if not set(os.listdir(path)).issuperset(sizes):
-                    return False
-                sized = sizes.items() if done["files"] <= MOST_SIZED else ()
-                if any(os.lstat(os.path.join(path, name)).st_size != size for name, size in sized):
-                    return False
-        except OSError:
-            return False
-        cached = (os.path.join(self.root, "cache", name) for name in done.get("cached", ()))
-        return stock is not None and all(map(os.path.exists, cached))
+    def differences(self, by_names_alone: bool = False) -> Optional[stock.Differences]:
+        sealed = stock.read(self.file("stock.json"))
+        return None if sealed is None else stock.compare(self.content, sealed, by_names_alone)
 
     def seal(self, notes: Json) -> Json:
         """Make it read-only, and mark it complete last. Returns its state."""
-        stock: Dict[str, Dict[str, int]] = {}
-        pending = [""]
-        for folder in pending:
-            sizes = stock[folder] = {}
-            for entry in list(os.scandir(os.path.join(self.content, folder))):
-                info = entry.stat(follow_symlinks=False)
-                if stat.S_ISDIR(info.st_mode):
-                    pending.append(os.path.join(folder, entry.name))
-                    continue
-                sizes[entry.name] = info.st_size
-                if stat.S_ISREG(info.st_mode) and info.st_mode & 0o222:
-                    os.chmod(entry.path, info.st_mode & 0o555)
-            os.chmod(os.path.join(self.content, folder), 0o555)
-        counts = {
-            "files": sum(map(len, stock.values())),
-            "bytes": sum(sum(sizes.values()) for sizes in stock.values()),
-        }
+        sealed = stock.take(self.content)
+        stock.make_read_only(self.content, sealed)
         self.shelter()
-        store.write_json(self.file("stock.json"), stock)
-        done = dict(notes, format=1, **counts)
+        store.write_json(self.file("stock.json"), sealed)
+        counts = {"files": sum(map(len, sealed.values())), "bytes": stock.size_of(sealed)}
+        done = dict(notes, format=1, staged_at=store.now(self.root), **counts)
         store.write_json(self.file("complete.json"), done)
-        return dict(done, state="ready")
+        return dict(done, state="ready", key=self.key)
 
     def shelter(self) -> None:
         """Move the content under folders that no script can write to, and leave a link to it."""
@@ -91,6 +70,8 @@ class Staged:
             os.chmod(self.file("/".join(parts[:depth])), 0o555)
 
     def unseal(self) -> None:
+        """Make it writable again, less every file that is not as it was sealed."""
+        found, was_sealed = self.differences(), os.path.islink(self.content)
         removal.remove(self.file("complete.json"), self.file(self.key + ".tar"))
         trees.make_readable(self.file("_"))
         if os.path.islink(self.content):
@@ -99,6 +80,11 @@ class Staged:
             os.rename(self.file(SHELTER), self.content)
         removal.remove(self.file("_"))
         trees.make_readable(self.content)
+        if found:
+            removal.remove(*(os.path.join(self.content, x) for x in found.changed + found.added))
+        elif found is None and was_sealed:
+            removal.remove(self.content)
+        removal.remove(self.file("stock.json"), self.file("spoiled"))
 
     def claim(self) -> None:
         """Against `clean`, until this client has submitted its run."""
@@ -123,29 +109,39 @@ def all_of(root: str) -> Iterator[Staged]:
     return (one for one in found if removal.is_ours(one.folder))
 
 
-def cached_files(root: str) -> List[str]:
+def cached_files(root: str) -> Dict[str, int]:
+    """With their sizes."""
     names = (c + "/" + n for c in CACHES for n in scan(os.path.join(root, "cache", c)))
+    paths = ((n, os.path.join(root, "cache", n)) for n in names)
     passing = (".lock", ".incomplete", ".log", ".partial")
-    return [
-        n
-        for n in names
-        if not n.endswith(passing) and os.path.exists(os.path.join(root, "cache", n))
-    ]
+    return {
+        n: os.path.getsize(x) for n, x in paths if not n.endswith(passing) and os.path.exists(x)
+    }
 
 
-def state(call: Call, key: str) -> Json:
+def _is_cached(root: str, cached: object, name: str) -> bool:
+    """A library rewrites its small files, so only of a large one must the size hold."""
+    path = os.path.join(root, "cache", name)
+    size = cached[name] if isinstance(cached, dict) else 0  # format 1 kept only names
+    return os.path.exists(path) and os.path.getsize(path) >= (
+        size if size > 1 << 16 else bool(size)
+    )
+
+
+def state(call: Call, key: str, checks_all: bool = False) -> Json:
     """Of the copy to use or to make, with its `key`."""
 
     def of(key: str) -> Json:
         Staged(call.root, key).claim()
-        return Staged(call.root, key).state()
+        return Staged(call.root, key).state(float("inf") if checks_all else MOST_CHECKED)
 
     found = leases.current(call.root, key, of, "data/{}/content")
     one = Staged(call.root, found["key"])
     if found["state"] == "ready" and not os.path.islink(one.content):  # as format 1 left it
         with lock.hold(call, one.turns, "uses the same input"):
             one.shelter()
-    return found
+    staged_at = found.get("staged_at") or store.changed_at(one.file("complete.json"))
+    return dict(found, staged_at=staged_at, age_s=staged_at and store.now(call.root) - staged_at)
 
 
 def unused(call: Call, seconds: float, free: bool) -> List[Json]:

@@ -6,16 +6,18 @@ An order has a `key`, a `label`, and one of `url`, `git` and `manifest`, which h
 
 import contextlib
 import errno
-import hashlib
+import gzip
 import os
 import shutil
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Dict, Iterable, List, Optional
 
-from . import download, leases, lock, removal, shell, store, trees, wire
+from . import download, latest, leases, lock, removal, shell, stock, store, trees
 from .call import Call
+from .files import digest_of
 from .staged import Staged, all_of, cached_files
 from .store import Json, Refusal
 
@@ -26,21 +28,39 @@ DOWNLOAD = "../download"  # beside the content
 def take(call: Call, order: Json) -> Json:
     one = Staged(call.root, order["key"])
     with lock.hold(call, one.turns, "stages " + order["label"]):
-        found = one.state()
-        if found["state"] == "ready":
-            return found
-        if os.path.exists(one.content) and leases.is_running_in(call.root, one.key):
-            message = "a run has just started on the site's copy of " + order["label"]
-            raise Refusal("run-is-live", message, "try again")
-        return _Staging(call, one, order).carry_out()
+        found = one.state(float("inf"))
+        if found["state"] != "ready":
+            if os.path.exists(one.content) and leases.is_running_in(call.root, one.key):
+                message = "a run has just started on the site's copy of " + order["label"]
+                raise Refusal("run-is-live", message, "try again")
+            found = _Staging(call, one, order).carry_out()
+            if order.get("follows"):
+                found = _unless_the_same(Staged(call.root, order["follows"]), one, found)
+        if order.get("latest_of"):
+            latest.note(call, order["latest_of"], {"key": found["key"]})
+        return found
+
+
+def _unless_the_same(earlier: Staged, one: Staged, found: Json) -> Json:
+    """An address that gave the same content again keeps its one copy."""
+    before = earlier.state()
+    is_same = all(before.get(key) == found.get(key) for key in ("sha256", "commit", "inner"))
+    if before["state"] != "ready" or not is_same or earlier.key == one.key:
+        return found
+    news = {key: found.get(key) for key in ("tag", "staged_at", "fetched_by_site")}
+    store.write_json(
+        earlier.file("complete.json"), dict(earlier.read("complete.json") or {}, **news)
+    )
+    removal.remove(one.folder)
+    return dict(before, **news)
+
+
+def about(source: download.Download) -> Json:
+    return {"is": source.version, "tag": source.tag, "is_gzipped": source.is_gzipped}
 
 
 def sha256_of(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for data in iter(lambda: file.read(wire.CHUNK), b""):
-            digest.update(data)
-    return digest.hexdigest()
+    return digest_of(path) or ""
 
 
 class _Staging:
@@ -68,6 +88,7 @@ class _Staging:
 
                 env = self._environment()
                 removal.remove(one.content)
+                self.notes["fetched_by_site"] = True
                 self.notes.update(
                     fetch(order["git"], order["ref"], one.content, env, order["label"])
                 )
@@ -109,9 +130,10 @@ class _Staging:
                     path, source.pieces(_size(path), self.call.sleep)
                 ):
                     if not data:
-                        store.write_json(self.one.file("version.json"), {"is": source.version})
+                        store.write_json(self.one.file("version.json"), about(source))
                     self.has, self.total = offset + len(data), source.size
                     self._tell()
+                self.notes["fetched_by_site"] = True
                 self._finish_download(path)
                 return
         self._receive({"relay": {"offset": _size(path), "version": self._version()}})
@@ -130,8 +152,15 @@ class _Staging:
                 yield offset, data
 
     def _finish_download(self, path: str) -> None:
-        order = self.order
-        found = self.notes["sha256"] = sha256_of(path)
+        order, served = self.order, self.one.read("version.json") or {}
+        self.notes["tag"] = served.get("tag")
+        found = sha256_of(path)
+        is_an_archive = order["inner"].endswith((".gz", ".tgz"))  # which servers mislabel
+        if served.get("is_gzipped") and not is_an_archive and found != order["sha256"]:
+            found = self._decompress(path)
+        self.notes["sha256"] = found
+        if "url" in order and not order["sha256"]:
+            self._refuse_a_web_page(path)
         if order["sha256"] not in (None, found):
             message = "{} does not match its checksum".format(order["label"])
             said = [
@@ -147,6 +176,25 @@ class _Staging:
             self._unpack(path)
         else:
             os.rename(path, self.path(order["inner"]))
+
+    def _decompress(self, path: str) -> str:
+        try:
+            with store.replacing(path) as plain, gzip.open(path) as packed, open(
+                plain, "wb"
+            ) as file:
+                shutil.copyfileobj(packed, file)
+        except (EOFError, zlib.error):
+            message = "{} arrived damaged".format(self.order["label"])
+            raise Refusal("bad-data", message, "try again") from None
+        return sha256_of(path)
+
+    def _refuse_a_web_page(self, path: str) -> None:
+        with open(path, "rb") as file:
+            is_a_page = download.is_a_web_page(file.read(4096))
+        if is_a_page and not self.order.get("may_be_a_page"):
+            message = "{} answers with a web page, as for signing in".format(self.order["label"])
+            fix = "give the file's direct link; if you want the page, end its path in .html"
+            raise Refusal("bad-data", message, fix)
 
     def _unpack(self, path: str) -> None:
         from .archives import Unpacker
@@ -221,9 +269,12 @@ class _Staging:
         ]
         for other in sorted(family, key=Staged.unused_s)[:3]:
             theirs = other.read("manifest.json") or {}
+            sealed = stock.read(other.file("stock.json"))
             for name in [n for n, at in wanted.items() if not at and theirs.get(n) == files[n]]:
                 source = os.path.join(other.content, name)
-                if os.path.exists(source) and _size(source) == files[name][1]:
+                folder, own = os.path.split(name)
+                mark = [files[name][1]] if sealed is None else sealed.get(folder, {}).get(own)
+                if mark and stock.matches(source, mark):
                     try:
                         os.link(source, self.path(name))
                     except OSError:  # as on BeeGFS
@@ -239,8 +290,8 @@ class _Staging:
             if failed.is_set():
                 return
             try:
-                pieces = download.Download(opener, url, download.ANY).pieces(wanted[name])
-                for _, data in self._written(self.path(name), pieces):
+                source = download.Download(opener, url, download.ANY, listed_as=files[name][2])
+                for _, data in self._written(self.path(name), source.pieces(wanted[name])):
                     self.has += len(data)
                     if failed.is_set():
                         return
@@ -271,7 +322,7 @@ class _Staging:
                 view, at = memoryview(data), 0
                 try:
                     if "version" in message:
-                        store.write_json(self.one.file("version.json"), {"is": message["version"]})
+                        store.write_json(self.one.file("version.json"), message["version"])
                     for name, offset, length in () if failure else message["pieces"]:
                         if name != current or not offset:
                             closing, file = file, -1

@@ -17,6 +17,7 @@ from .store import Json
 from .writers import Question, open_in
 
 if TYPE_CHECKING:
+    from .reads import Reads
     from .team import Leader
 
 HEARTBEAT = 5
@@ -45,6 +46,7 @@ class Supervisor:
         self.logs: Optional[Logs] = None
         self.blame = Blame(lambda who: self.logs.last_words.get(who, b"") if self.logs else b"")
         self.team: Optional[Leader] = None
+        self.reads: Optional[Reads] = None
         self.samples = Samples(run)
         self.meeting: Json = {}
         self.env = dict(os.environ)
@@ -113,19 +115,35 @@ class Supervisor:
         if self.logs:
             self.logs.close(in_haste=command.signalled)
         removal.remove(run.file(run.its("spare")))
-        moves = {} if again else run.wrap_up()
-        ending["was_writing"] = [workspace.renamed(name, moves) for name in torn]
         ending["left_behind"] = command.left_behind + (self.team.left_behind if self.team else [])
         # The command ended well, and a process that it left was cut off as it wrote.
         ending["unfinished"] = bool(torn and ending["code"] == 0 and not ending["stopped"])
         ending.update(problem=problem or (self.logs and self.logs.problem), again=again)
-        self.record(dict(ending, log_sizes=self.logs.sizes if self.logs else []))
+        ending.update(was_writing=torn, log_sizes=self.logs.sizes if self.logs else [])
+        if not again:
+            self.tidy_up(ending)
+        self.record(ending)
         self.over.set()
         if again:
             attempt.requeue()
             return attempts.AGAIN
         failed = problem or any(ending.get(key) for key in attempts.FAULTS)
         return (ending["code"] if ending["code"] != attempts.AGAIN else 1) or int(bool(failed))
+
+    def tidy_up(self, ending: Json) -> None:
+        """With many files that takes long, and so the outcome is noted first."""
+        run = self.run
+        with contextlib.suppress(OSError):  # its exit status matters more
+            if self.reads:
+                run.write("reads.json", self.reads.stop())
+            shares = self.plan["environment"] or self.plan["data"]
+            if shares and os.geteuid() == 0 and not self.plan["travels"]:
+                from . import spoiling
+
+                ending["spoiled"] = spoiling.after_a_run(run)
+            run.write(run.its("finished.json"), ending)
+        moves = run.wrap_up()
+        ending["was_writing"] = [workspace.renamed(name, moves) for name in ending["was_writing"]]
 
     def gather_outputs(self, team: "Leader") -> Optional[str]:
         """Returns why some are missing."""
@@ -187,6 +205,10 @@ class Supervisor:
             take_at_once(run, plan["gpus"], self.env, held)
         lay_out(run, plan)
         carrying.before_an_attempt(run, self.say)
+        if plan["notes_reads"]:
+            from .reads import Reads
+
+            self.reads = Reads(run.work(), run.read("code.json"))
         if plan["team"]:
             from .team import Leader
 
@@ -208,15 +230,19 @@ class Supervisor:
                 0.1 if command.stopped or self.blame.failures or command.code is not None else 0.5
             )
             now = time.monotonic()
-            if now >= deadline:
+            is_finished = command.code is not None and (not team or team.has_finished())
+            if team and is_finished:
+                team.release()
+            if now >= deadline and not is_finished:
                 command.stop("time-limit")
-            if self.samples.idle_for() >= (self.plan["idle_s"] or float("inf")):
+            is_idle = self.samples.idle_for() >= (self.plan["idle_s"] or float("inf"))
+            if is_idle and not is_finished:
                 command.stop("idle")
             if now >= look_at:
                 look_at = now + pause
                 if self.run.has("cancel"):
                     command.stop("cancel")
-            number = attempt.warning()
+            number = None if is_finished else attempt.warning()
             if number:
                 command.warn(number)
                 if team:

@@ -57,7 +57,9 @@ class Leader:
     def __init__(self, run: RunFolder, team: Json, tell: Tell) -> None:
         self.run, self.team, self.tell = run, team, tell
         self.links: Dict[int, Link] = {}
+        self.finished: Set[int] = set()  # the nodes whose commands have ended
         self.ended: Set[int] = set()
+        self.has_released = False
         self.spawner: Optional[subprocess.Popen[bytes]] = None
         self.told = False
         self.signalled = False  # the scheduler has begun to stop the job, on another node
@@ -135,6 +137,7 @@ class Leader:
                     self.signalled = True
                 elif "finished" in message:
                     finished = True
+                    self.finished.add(node)
                     self.tell({"finished": node}, b"")
                 else:
                     self._take_last_words(node, message)
@@ -178,6 +181,15 @@ class Leader:
     def stop(self, why: str) -> None:
         self.told = True
         self.to_all({"stop": why})
+
+    def has_finished(self) -> bool:
+        return (self.finished | self.ended).issuperset(self.links)
+
+    def release(self) -> None:
+        """Every node's command has ended, and so may the helpers that they left."""
+        if not self.has_released:
+            self.has_released = True
+            self.to_all({"released": True})
 
     def is_done(self) -> bool:
         return len(self.ended) == len(self.links)

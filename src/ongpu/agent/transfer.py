@@ -22,11 +22,11 @@ def pack(run: RunFolder, name: str = "run.tar") -> None:
     listed: Json = {}
     for listing in ("code.json", "inherited.json"):
         if not os.path.islink(run.file(listing)):  # else its sweep's archive has them
-            listed.update({to: kind for kind, to in (run.read(listing) or {}).values()})
-    digests = [to for to, kind in listed.items() if kind in ("file", "program")]
+            listed.update({to: (kind, n) for n, (kind, to) in (run.read(listing) or {}).items()})
+    digests = [to for to, (kind, _) in listed.items() if kind in ("file", "program")]
     paths = [run.file(one) for one in store.names_in(run.path)]
     paths += filter(os.path.isdir, [run.own_workspace])  # which has what came with --from
-    paths += [files.path_of(run.root, digest) for digest in digests]
+    paths += [files.checked_path(run.root, digest, listed[digest][1]) for digest in digests]
     store.touch(run.file(name))  # as 0600, since it has the secrets
     with tarfile.open(run.file(name), "w", format=tarfile.PAX_FORMAT) as archive:
         for path in paths:
@@ -44,7 +44,7 @@ def pack(run: RunFolder, name: str = "run.tar") -> None:
     for key in map(os.path.basename, filter(None, (plan["environment"], *plan["tools"]))):
         folder = os.path.join(run.root, "envs", key)
         packed = os.path.join(folder, key + ".tar")
-        if not os.path.exists(packed):
+        if not packing.is_whole(packed):
             packing.pack(run.root, folder, packed)
         store.touch(os.path.join(folder, "used"))
 

@@ -73,7 +73,7 @@ class Workspace:
             os.makedirs(os.path.dirname(kept), exist_ok=True)
             shutil.move(self.path(name), kept)
         for folder in set(filter(None, map(checkpoints.folder_of, names))):
-            _remove_empty_folders(self.path(folder))
+            remove_empty_folders(self.path(folder))
 
     def keep_copies(self, attempt: int, names: Iterable[str]) -> None:
         """Of what the next attempt may overwrite."""
@@ -107,14 +107,14 @@ class Workspace:
         needless = (name for name in same if not "{}/{}/".format(real, name).startswith(targets))
         removal.remove(*map(self.path, needless))
         if not keeps_folders:
-            _remove_empty_folders(self.work)
+            remove_empty_folders(self.work)
         os.makedirs(self.work, exist_ok=True)
 
     def gather(self) -> Dict[str, str]:
         """Move into the work folder what lies above it. Returns the new name of each old one."""
         moves = {}
         kept = self.own + "/" + _KEPT
-        _remove_empty_folders(kept)
+        remove_empty_folders(kept)
         for name in _listed(kept):
             shutil.move(os.path.join(kept, name), self.path(self._free(name)))
         removal.remove_if_empty(kept)
@@ -174,7 +174,7 @@ def _has_content(path: str) -> bool:
     return not is_folder or bool(trees.scan(path, missed, ()) or missed)
 
 
-def _remove_empty_folders(top: str) -> None:
+def remove_empty_folders(top: str) -> None:
     """And Python's caches. A repository needs its empty folders."""
     folders = [top]
     for folder in folders:

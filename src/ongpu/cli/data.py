@@ -31,7 +31,7 @@ def _store(address: str, login: dict[str, Any], needs_bucket: bool = True) -> "S
     return open_store(Address.parse(address, needs_bucket), Login(**login))
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("address")
 @_login
 def mb(address: str, **login: Any) -> None:
@@ -50,7 +50,7 @@ def mb(address: str, **login: Any) -> None:
         print_json({"ok": True, "made": made})
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("address")
 @click.option("--force", is_flag=True, help="Also replace objects that are other work.")
@@ -63,7 +63,7 @@ def put(source: Path, address: str, force: bool, **login: Any) -> None:
     _tell("sent", copying.put(source, _store(address, login), terminal(), force))
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("address")
 @click.argument("to", required=False, type=click.Path())
 @click.option("--force", is_flag=True, help="Also replace files that are your own work.")
@@ -98,7 +98,7 @@ def _tell(verb: str, copied: "Copied") -> None:
         print_json({"ok": True, **vars(copied)})
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("address")
 @_login
 def ls(address: str, **login: Any) -> None:

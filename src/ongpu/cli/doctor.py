@@ -9,7 +9,7 @@ from ongpu.cli import options
 _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "failed": ("FAILED", "red")}
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.on_site
 @options.request
 @options.job_file

@@ -13,7 +13,7 @@ def env() -> None:
     """Build, list and remove environments."""
 
 
-@env.command(context_settings=options.ENDS_AT_COMMAND)
+@env.command(context_settings=options.ENDS_AT_COMMAND, cls=options.Command)
 @options.on_site
 @options.request
 @options.code
@@ -47,7 +47,7 @@ def build(on: str | None, force: bool, **given: Any) -> None:
         print_json({"ok": True, "findings": proposal.insist(), **place})
 
 
-@env.command()
+@env.command(cls=options.Command)
 @options.only_site
 @options.as_json
 def ls(on: str | None) -> None:
@@ -86,7 +86,7 @@ def ls(on: str | None) -> None:
     return print_table([head, *rows])
 
 
-@env.command()
+@env.command(cls=options.Command)
 @click.argument("ids", metavar="[ENVIRONMENT]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every one that no live run uses.")
 @options.only_site

@@ -1,15 +1,17 @@
 """`check --files`."""
 
 import os
+from dataclasses import replace
 
 from ongpu.cli.options import OWN_FAILURE, Mode
 from ongpu.cli.terminal import print_json, print_table, terminal
+from ongpu.model import command
 from ongpu.model.findings import refuse
 from ongpu.model.job import Job
 from ongpu.model.units import counted, show_bytes
 from ongpu.project import snapshot
 from ongpu.project.root import Project
-from ongpu.runs import choosing, draft, stated_inputs
+from ongpu.runs import choosing, draft, stated_inputs, surroundings
 
 
 def list_files(job: Job, on: str | None) -> int:
@@ -17,8 +19,13 @@ def list_files(job: Job, on: str | None) -> int:
     if job.in_place:
         raise refuse("bad-option", "--files: with --in-place nothing travels", "leave one out")
     project = Project.find(job.folder, job.file)
-    settings = draft.merged_settings(job, project, choosing.sites_of(on)[0])
+    site = choosing.sites_of(on)[0]
+    settings = draft.merged_settings(job, project, site)
     tree = snapshot.take(project.root, True, stated_inputs.not_code(settings, project.root))
+    for key in settings.keys() & {"command", "resume_command", "prepare"}:
+        settings[key] = command.split(settings[key])
+    around = surroundings.gather(settings, project, tree, site, lambda _: True)
+    tree = replace(around.tree, findings=(*tree.findings, *around.findings))
     sizes = {name: os.lstat(project.root / name).st_size for name in tree.stats}
     files = [
         {"path": name, "travels": name in tree.code, "bytes": sizes.get(name), "why": why}

@@ -11,7 +11,7 @@ from ongpu.cli.options import Mode
 LATEST = 20
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.only_site
 @click.option("-a", "--all", "everything", is_flag=True, help=f"Not only the latest {LATEST}.")
 @options.as_json
@@ -32,7 +32,7 @@ def ls(on: str | None, everything: bool) -> None:
         terminal().say("no runs yet; `ongpu example digits` gives you one to try")
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.option("--watch", is_flag=True, help="Keep showing it, until the run ends.")
 @options.metric
@@ -46,7 +46,7 @@ def status(run: str | None, watch: bool, metric: str | None) -> None:
         watching.show_status(found, metric, watch)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--rank", type=int, metavar="N", help="Only that rank's lines, or that node's.")
@@ -67,7 +67,7 @@ def logs(run: str | None, follow: bool, rank: int | None) -> int:
     return 0
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @options.as_json
 def wait(run: str | None) -> int:
@@ -80,7 +80,7 @@ def wait(run: str | None) -> int:
     return options.INTERRUPTED if status is None else status
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument(
     "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=options.complete_runs
 )
@@ -103,7 +103,7 @@ def cancel(runs: tuple[str, ...]) -> None:
         print_json({"runs": statuses})
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.argument("patterns", metavar="[PATTERN]...", nargs=-1)
 @click.option("--to", type=click.Path(path_type=Path), help="Default: ongpu-runs/ID.")
@@ -140,6 +140,11 @@ def pull(
 
             pull.make_folder(result.folder, None if to else result.folder.parent)
             present(found, now, result.folder, metric, prints=False)
+        elif metric:
+            from ongpu.cli.results import with_metrics
+
+            if (number := with_metrics(found, now, metric).metric) is not None:
+                terminal().say(f"it is {number:.6g}")
     so_far = "" if now.is_final else f" is {now.state}; so far"
     if not now.is_final and pull.comes_only_at_the_end(found):
         so_far = f" is {now.state}, and on this pool its outputs come home when it ends; so far"
@@ -151,7 +156,7 @@ def pull(
         print_json({"id": now.id, "folder": str(result.folder), "files": result.outputs})
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("runs", metavar="[RUN]...", nargs=-1, shell_complete=options.complete_runs)
 @click.option("--older-than", metavar="TIME", help="Runs that ended that long ago, like 30d.")
 @click.option("--all", "everything", is_flag=True, help="Every run that has ended.")

@@ -5,7 +5,7 @@ import click
 from ongpu.cli import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.only_site
 @options.as_json
 def gpus(on: str | None) -> None:

@@ -20,7 +20,7 @@ def hosts() -> None:
     """Prepare machines that you have root on."""
 
 
-@hosts.command()
+@hosts.command(cls=options.Command)
 @click.argument("name", metavar="SITE", shell_complete=options.complete_sites)
 @click.option("--mesh", is_flag=True, help="Let the hosts find and log in to each other.")
 @click.option(

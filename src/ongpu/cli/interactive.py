@@ -12,7 +12,7 @@ _SHARED = options.together(
 _FORCE = click.option("--force", is_flag=True, help="Submit despite a refusal.")
 
 
-@click.command()
+@click.command(cls=options.Command)
 @_SHARED
 @options.ports
 @_FORCE
@@ -28,7 +28,7 @@ def shell(
     return sessions.shell(sessions.run_for("shell", run, on, force, given), bool(run), ports)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @_SHARED
 @click.option("--stop-if-idle", metavar="TIME", help="When nothing has run so long. Default: 1h.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")

@@ -91,9 +91,11 @@ inputs = together(
         "--from",
         "from_run",
         metavar="RUN",
+        multiple=True,
         shell_complete=complete_runs,
         help="Start with a copy of that run's outputs.",
     ),
+    click.option("--refresh", is_flag=True, help="Fetch inputs, prepare and post_install anew."),
     click.option(
         "--launcher",
         metavar="NAME",
@@ -145,6 +147,7 @@ def job_of(given: dict[str, Any]) -> "Job":
         parameters=pairs("--set", stated.get("parameters", ())),
         data=pairs("--data", stated.get("data", ())),
         secrets=stated.get("secret"),
+        refresh=bool(stated.get("refresh")),
         **{
             key: stated.get(key)
             for key in (
@@ -172,4 +175,33 @@ def pairs(option: str, items: tuple[str, ...]) -> dict[str, str]:
             fix = f"write PATH={item}" if option == "--data" else f"write {item}=VALUE{also}"
             fix = "write NAME=PATH, like classify=ongpu.toml" if option == "--job" else fix
             raise refuse("bad-option", f"{option} {item}: it has no value", fix)
-    return dict(item.split("=", 1) for item in items)
+    found = dict(item.split("=", 1) for item in items)
+    for name, _, value in (item.partition("=") for item in items):
+        if found[name] != value:
+            _given_twice(f"{option} {name}", is_refused=option in ("--data", "--job"))
+    return found
+
+
+def _given_twice(option: str, is_refused: bool) -> None:
+    from ongpu.cli.terminal import terminal
+    from ongpu.model.findings import refuse, warning
+
+    if is_refused:
+        raise refuse("bad-option", f"{option} is given twice, and takes one value", "keep one")
+    terminal().notice(warning("no-effect", f"{option} is given twice, and only the last counts"))
+
+
+class Command(click.Command):
+    """Of an option that takes one value, click would keep the last in silence."""
+
+    # Whoever repeats one of these means both. Any other is an override, as of an alias.
+    ONLY_ONCE = ("--after", "--file", "--in-place", "--constraint", "--signal", "--notify")
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        order = [] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2]
+        rest = super().parse_args(ctx, args)
+        for one in dict.fromkeys(order):
+            is_single = isinstance(one, click.Option) and not (one.multiple or one.is_flag)
+            if is_single and order.count(one) > 1:
+                _given_twice(one.opts[-1], is_refused=one.opts[-1] in self.ONLY_ONCE)
+        return rest

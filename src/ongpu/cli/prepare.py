@@ -13,7 +13,7 @@ def _names() -> list[str]:
     return sorted(path.parent.name for path in EXAMPLES.glob("*/ongpu.toml"))
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument(
     "name",
     required=False,
@@ -45,7 +45,7 @@ def example(name: str | None, folder: Path | None) -> None:
     return terminal().say(f"now: cd {shlex.quote(str(folder))} && ongpu run")
 
 
-@click.command("import")
+@click.command("import", cls=options.Command)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
     "--to", type=click.Path(path_type=Path), default="ongpu.toml", help="Default: ongpu.toml."

@@ -26,13 +26,12 @@ def present(
     group, prints = run.group(), prints and not Mode.json
     assert group
     if group.kind == "scale":
+        if metric:
+            terminal().notice(warning("no-effect", "--metric has no effect on a scaling study"))
         return _of_a_study(group, status, folder, prints)
     metric = metric or group.metric
-    status = ranking.ranked(run, status, metric) if metric else status
+    status = with_metrics(run, status, metric) if metric else status
     runs, title = status.runs or (), [ranking.parse(metric)[0]] if metric else []
-    if metric and status.is_final and all(one.metric is None for one in runs):
-        message = f"no run has a number for {title[0]}, in its log or its JSON outputs"
-        terminal().notice(warning("no-metric", message, f"ongpu status {run.id} --metric NAME"))
     if prints:
         _print_runs(runs, list(group.points[0]), title, whole=folder is None)
     if folder:
@@ -48,6 +47,18 @@ def present(
     return document
 
 
+def with_metrics(run: Handle, status: Status, metric: str) -> Status:
+    status, notes = ranking.with_metrics(run, status, metric)
+    name, direction = ranking.parse(metric)
+    if sources := sorted({x.metric_source for x in status.runs or (status,) if x.metric_source}):
+        order = {"min": "; the least comes first", "max": "; the largest comes first", None: ""}
+        ranked = order[direction if status.runs else None]
+        terminal().say(f"{name} is read from {', '.join(sources[:3])}{ranked}")
+    for note in notes:
+        terminal().notice(note)
+    return status
+
+
 def _print_runs(runs: Sequence[Status], names: list[str], title: list[str], whole: bool) -> None:
     rows = [["RUN", *names, *title, "STATE", "TIME"]]
     for one in runs if whole else runs[:MOST_ROWS]:
@@ -60,13 +71,15 @@ def _print_runs(runs: Sequence[Status], names: list[str], title: list[str], whol
 
 
 def _of_a_study(group: Group, status: Status, folder: Path | None, prints: bool) -> Document:
-    (axis,), rows = group.points[0], speedup.table(status.runs or ())
-    best = speedup.worth_asking(rows)
+    (axis,), rows = group.points[0], speedup.table(speedup.counted(group, status))
+    best, doubt = speedup.worth_asking(rows), speedup.doubt(rows)
     if prints:
         _print_sizes(rows, axis)
     for one in status.runs or ():
         if one.state == "failed":
             terminal().notice(warning(one.reason or "script-error", f"{one.id}: {one.detail}"))
+    if doubt and status.is_final:
+        terminal().notice(doubt)
     if best:
         larger = next((row for row in rows if row.size > best.size and row.efficiency), None)
         why = "it is the largest that was tried, and more may help"
@@ -76,10 +89,11 @@ def _of_a_study(group: Group, status: Status, folder: Path | None, prints: bool)
     if folder:
         columns = [axis, *speedup.Row.__struct_fields__[1:]]
         sheet.write(folder / "scale.csv", [columns, *map(msgspec.structs.astuple, rows)])
-        plotted = bool(best) and extras.has("plots")
+        is_compared = sum(bool(row.efficiency) for row in rows) > 1
+        plotted = is_compared and extras.has("plots")
         if plotted:
             speedup.plot(rows, axis, status.id, folder / "scale.png")
-        elif best:
+        elif is_compared:
             message = "a plot needs ongpu's `plots` extra"
             terminal().notice(info("extra-missing", message, extras.how_to_get("plots")))
         terminal().say(f"wrote {show.near(folder / 'scale.csv')}" + " and scale.png" * plotted)

@@ -8,7 +8,7 @@ from ongpu.cli import options
 from ongpu.cli.study import start_study
 
 
-@click.command(context_settings=options.ENDS_AT_COMMAND)
+@click.command(context_settings=options.ENDS_AT_COMMAND, cls=options.Command)
 @options.on_sites
 @options.request
 @options.inputs
@@ -36,7 +36,7 @@ def run(
     return start(lambda: proposals(job, on, force, terminal()), detach, dry_run, ports)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.option("--failed", is_flag=True, help="Of a sweep, only the runs that did not succeed.")
 @options.request
@@ -63,7 +63,7 @@ def rerun(
         return start_study(made, detach, dry_run)
 
 
-@click.command(context_settings=options.ENDS_AT_COMMAND)
+@click.command(context_settings=options.ENDS_AT_COMMAND, cls=options.Command)
 @options.on_sites
 @options.request
 @options.inputs

@@ -8,7 +8,7 @@ import click
 from ongpu.cli import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.option("--job", "jobs", metavar="NAME=PATH", multiple=True, help="Publish that job file.")
 @options.on_sites
 @click.option(

@@ -81,6 +81,7 @@ def one_run(status: Status) -> None:
         "commit": git and git.commit[:12] + (", with uncommitted changes" if git.dirty else ""),
         "submitted": status.submitted_at and show_ago(status.submitted_at),
         "ran for": status.elapsed_s is not None and show_roughly(status.elapsed_s),
+        "metric": status.metric is not None and f"{status.metric:.6g}",
         "outputs": waiting_outputs(status) or (status.output_files and "all pulled"),
         "fix": next((finding.fix for finding in status.findings if finding.fix), None),
     }

@@ -19,7 +19,7 @@ def site() -> None:
     """Add, show and change the places where runs go."""
 
 
-@site.command()
+@site.command(cls=options.Command)
 @click.argument("name")
 @click.option(
     "--ssh", metavar="HOST", help="Its login node, or a bare host. Not needed on that node."
@@ -49,7 +49,7 @@ def add(
     terminal().say(f"added {name}; try: ongpu doctor --on {name}")
 
 
-@site.command()
+@site.command(cls=options.Command)
 @options.as_json
 def ls() -> None:
     """List the sites."""
@@ -71,7 +71,7 @@ def ls() -> None:
     return print_table([["SITE", "SCHEDULER", "SSH", "ROOT"], *rows])
 
 
-@site.command()
+@site.command(cls=options.Command)
 @click.argument("name", required=False, shell_complete=options.complete_sites)
 @options.as_json
 def show(name: str | None) -> None:
@@ -81,7 +81,7 @@ def show(name: str | None) -> None:
     _show(config.load(name))
 
 
-@site.command("set")
+@site.command("set", cls=options.Command)
 @known_site
 @click.argument("changes", metavar="[KEY=VALUE]...", nargs=-1)
 @click.option("--default", is_flag=True, help="Run there when --on is left out.")
@@ -114,7 +114,7 @@ def set_(name: str, changes: tuple[str, ...], default: bool) -> None:
         terminal().say(f"runs go to {name} unless --on says otherwise")
 
 
-@site.command()
+@site.command(cls=options.Command)
 @known_site
 def login(name: str) -> None:
     """Log in now, so that later commands need no password or code."""
@@ -129,7 +129,7 @@ def login(name: str) -> None:
         terminal().say(f"logged in to {host}{stays}" if member.ssh else f"{name} needs no login")
 
 
-@site.command()
+@site.command(cls=options.Command)
 @known_site
 def rm(name: str) -> None:
     """Forget a site. Its runs go on, and its files stay."""

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ongpu.studies.scale import Study
 
 
-@click.command(context_settings=options.ENDS_AT_COMMAND)
+@click.command(context_settings=options.ENDS_AT_COMMAND, cls=options.Command)
 @click.option("--vary", metavar="NAME=A,B", multiple=True, required=True, help="Or NAME=1..5.")
 @options.metric
 @click.option("--max-parallel", type=click.IntRange(1), metavar="N", help="Only so many at once.")
@@ -50,8 +50,14 @@ def sweep(
     return start(lambda: sweep.proposals(job, group, on, force, terminal()), detach, dry_run)
 
 
-@click.command(context_settings=options.ENDS_AT_COMMAND)
-@click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Runs of each size.")
+@click.command(context_settings=options.ENDS_AT_COMMAND, cls=options.Command)
+@click.option(
+    "--repeat",
+    type=click.IntRange(1),
+    default=2,
+    metavar="N",
+    help="Runs of each size. Default: 2.",
+)
 @options.on_site
 @options.request
 @options.inputs
@@ -71,7 +77,7 @@ def scale(
     from ongpu.sites.connection import Connection
     from ongpu.studies import scale
 
-    group = Group("scale", scale.points(given, repeat))
+    group = Group("scale", scale.points(given, repeat), warms_up=True)
     agent = Connection(config.load(on))
     drafted = draft(options.job_of(given | group.points[0]), agent, force)
     return start_study(scale.Study(drafted, agent, group, force), detach, dry_run)

@@ -8,7 +8,7 @@ from ongpu.cli import options
 from ongpu.cli.options import Mode
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.option("--log", metavar="FILE", help="Any job's log, in place of a run; - is stdin.")
 @options.as_json
@@ -43,7 +43,7 @@ def why(run: str | None, log: str | None) -> None:
         click.echo(calm)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.latest_run
 @click.option(
     "--html", "page", is_flag=False, flag_value="", metavar="[FILE]", help="Write one page too."

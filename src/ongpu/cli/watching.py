@@ -55,6 +55,10 @@ def _draw(lines: list[str], drawn: int, redraws: bool, is_last: bool) -> int:
 
 
 def _print(run: Handle, status: Status, usage: Usage, metric: str | None) -> None:
+    if metric and not status.runs:
+        from ongpu.cli.results import with_metrics
+
+        status = with_metrics(run, status, metric)
     document = msgspec.to_builtins(status) | {"gpus": _now(usage)}
     if not Mode.json:
         show.one_run(status)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from ongpu.agent import download, wire
-from ongpu.agent.staging import DOWNLOAD
+from ongpu.agent.staging import DOWNLOAD, about
 from ongpu.agent.store import Json
 from ongpu.data.feed import Feed, Piece
 from ongpu.model.findings import Error, refuse
@@ -106,7 +106,7 @@ class _Supplier:
                     yield DOWNLOAD, at, data
                     if not data:
                         self.tally = Tally(self.progress, source.size and source.size - at)
-                        yield {"version": source.version}
+                        yield {"version": about(source)}
             except download.Failed as problem:
                 code, fix = "no-internet", "check the network; it goes on from where it was"
                 if problem.status:

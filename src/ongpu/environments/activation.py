@@ -20,6 +20,28 @@ for ongpu_file in /etc/profile.d/{z00_lmod,lmod,modules}.sh "${MODULESHOME-}/ini
     type module >/dev/null 2>&1 || [ ! -r "$ongpu_file" ] || . "$ongpu_file"
 done
 """
+# What a run installs for itself. See `agent/layer.py`.
+_WITH_A_LAYER = '[ -z "${ONGPU_ENV-}" ] || export PATH="$ONGPU_LAYER/bin:$PATH"\n'
+# A site may have only `python3`, and a shell script calls `python`.
+_HAS_A_PYTHON = """\
+if ! command -v python >/dev/null && ongpu_file=$(command -v python3); then
+    mkdir -p "$ONGPU_PRIVATE/bin" && ln -sf "$ongpu_file" "$ONGPU_PRIVATE/bin/python"
+    export PATH="$PATH:$ONGPU_PRIVATE/bin"
+fi
+"""
+
+
+def own_code_first(python: str, packages: Sequence[str]) -> str:
+    """For an environment that ongpu has not built, and that may have the project installed."""
+    run = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
+    script = '"$ONGPU_AGENT/ongpu_agent/own_code.py"'
+    lines = f"""\
+ongpu_first=$({python} -c {quote(run)} {script} {join(packages)}) || [ $? != 125 ] || exit 125
+case $ongpu_first in *ongpu-first:?*)
+    export PYTHONPATH="${{ongpu_first##*ongpu-first:}}${{PYTHONPATH:+:$PYTHONPATH}}" ;;
+esac
+"""
+    return lines if packages else ""
 
 
 def module_steps(stated: Environment) -> list[list[str]]:
@@ -103,7 +125,7 @@ def activate(prefix: str, built: bool, under_modules: bool) -> str:
     """A virtualenv or a conda environment, with no need for conda itself."""
     lines = f"""\
 ongpu_env={quote(prefix)}
-export PATH="$ongpu_env/bin:$PATH"
+export PATH="$ongpu_env/bin:$PATH"{' ONGPU_ENV="$ongpu_env"' * built}
 unset PYTHONHOME
 if [ -d "$ongpu_env/conda-meta" ]; then
     export CONDA_PREFIX="$ongpu_env"{" PYTHONNOUSERSITE=1" * built}
@@ -151,18 +173,29 @@ def start_script(
     variables: Mapping[str, str],
     container: Sequence[str] = (),
     last_lines: str = "",
+    inherited: Mapping[str, str | None] = {},
+    own_code: str = "",
 ) -> str:
+    unset = [name for name, value in inherited.items() if value is None]
     parts = [
         "#!/bin/bash\n",
         'ongpu_command=("$@"); set --  # or a file that is sourced would take them for its own\n',
         _FAIL,
+        "unset ONGPU_ENV ONGPU_FIRST_PATH " + " ".join(unset) + "\n",
+        exports({name: value for name, value in inherited.items() if value is not None}),
         modules(stated),
         switch_on,
         exports(variables),
         "" if container else paths(stated.paths),
+        _WITH_A_LAYER + paths({"ONGPU_FIRST_PATH": stated.paths.get("PYTHONPATH", ())}),
+        "" if container or switch_on else _HAS_A_PYTHON,
         strictly(stated.setup, "setup"),
         # `setup` may load a module that has a Python of its own.
-        'export PATH="$ongpu_env/bin:$PATH"\n' if switch_on and stated.setup else "",
+        'export PATH="$ongpu_env/bin:$PATH"\n' + _WITH_A_LAYER
+        if switch_on and stated.setup
+        else "",
+        'export ONGPU_PYTHONPATH="${PYTHONPATH-}"\n',
+        own_code,
         caches(root),
         last_lines,
         f'exec -- {join(container)} "${{ongpu_command[@]}}"\n',

@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ongpu.agent import pipconfig
+from ongpu.agent import files, pipconfig
 from ongpu.model.findings import refuse
 from ongpu.sites import home
 
@@ -21,7 +21,7 @@ def fetch(url: str, sha256: str | None) -> Path:
         return Path(unquote(address.path))
     name = unquote(address.path).rpartition("/")[2]
     kept = home.state() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:16] / name
-    if kept.exists():
+    if sha256 and files.digest_of(str(kept)) == sha256:  # what an address has may change
         return kept
     kept.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=kept.parent) as folder:

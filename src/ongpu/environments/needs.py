@@ -32,6 +32,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     files: dict[str, str] = {}  # the hashes of the project's files that bear on the build
     indexes: Indexes | None = None
+    preferred: tuple[str, ...] = ()  # the pins of a lock or list that was passed over
+    uv_settings: Json = {}  # of [tool.uv], those that bear on what is installed
 
     @property
     def options(self) -> list[str]:

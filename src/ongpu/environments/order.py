@@ -11,6 +11,7 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from ongpu.agent import logins
+from ongpu.agent.files import digest_of
 from ongpu.agent.store import Json
 from ongpu.environments import activation, conda, pins, tools, wheels
 from ongpu.environments.recipe import Lock, Recipe
@@ -44,7 +45,9 @@ class Order:
         self.survey = survey  # asks the agent, in the build's own shell
         self.agent, self.recipe, self.shell, self.progress = agent, recipe, shell, progress
         self.needs, self.stated = recipe.needs, recipe.stated
-        self.lock = recipe.lock or lock or Lock(supply=recipe.fit.supply)
+        earlier = recipe.earlier or Lock()
+        fresh = Lock(earlier.python, None, earlier.conda, recipe.fit.supply, None, recipe.sources)
+        self.lock = recipe.lock or lock or fresh
         self.conda = dict(self.lock.conda)
         self.conda_here: dict[str, str] = {}
         self.uv = self.python = self.python_path = self.runtime = ""
@@ -55,6 +58,9 @@ class Order:
         self.constraints, self.preferred = self.needs.constraints, recipe.fit.constraints
         if below := recipe.fit.cudnn_below:
             self.preferred += (f"nvidia-cudnn-cu12<{below}",)
+        if earlier.pip:  # only what has moved is to change
+            self.preferred = tuple(x for x in earlier.pip if re.fullmatch(r"[\w.-]+==\S+", x))
+        self.preferred += self.needs.preferred
         if self.lock.pip is not None:
             self._take_exactly([*self.needs.options, *self.lock.pip])
         elif self.stated.as_of:
@@ -65,6 +71,10 @@ class Order:
     def _take_exactly(self, lines: list[str], *flags: str) -> None:
         self.lines, self.flags = lines, ["--no-deps", *flags]
         self.constraints = self.preferred = ()
+
+    @property
+    def _is_exact(self) -> bool:
+        return "--no-deps" in self.flags
 
     def choose(self, python_of_its_day: str | None) -> None:
         if self.stated.image:
@@ -193,6 +203,10 @@ class Order:
                 limits.write_text("\n".join(self.constraints), "utf-8")
                 flags = [*self.flags, *(("-c", str(limits)) if self.constraints else ())]
                 shopping = wheels.Shopping(self.agent.machine, self.python, Path(scratch))
+                if self.needs.uv_settings:
+                    settings = pins.settings(self.needs.uv_settings, self._is_exact)
+                    Path(scratch, _TOML).write_text(settings, "utf-8")
+                flags += ["--refresh"] if self.lock.sources else []
                 shopping.follow(self.indexes, self._git_addresses(), list(code))
                 exact, files = shopping.buy(self.lines, flags, self.preferred)
                 self._send(files)
@@ -213,9 +227,10 @@ class Order:
 
     def _send(self, files: list[Path]) -> None:
         names = {f"shipped/{path.name}": path for path in files}
-        there = self.agent.call("files.exists", paths=list(names))
+        # A package that was built again from a branch has the same name.
+        there = dict(zip(names, self.agent.call("files.digests", paths=list(names)), strict=True))
         missing = [
-            (path, name) for (name, path), has in zip(names.items(), there, strict=True) if not has
+            (path, name) for name, path in names.items() if there[name] != digest_of(str(path))
         ]
         if missing:
             size = show_bytes(sum(path.stat().st_size for path, _ in missing))
@@ -224,7 +239,10 @@ class Order:
 
     def document(self, code: Code, project: str) -> Json:
         inputs = {"requirements.txt": self.lines, "constraints.txt": list(self.constraints)}
-        inputs["preferred.txt"] = list(self.preferred)
+        if self.needs.uv_settings:
+            inputs[f"{pins.SETTINGS}/{_TOML}"] = [
+                pins.settings(self.needs.uv_settings, self._is_exact)
+            ]
         if pinned := pins.document(self.indexes, self.lines):
             inputs[pins.FILE] = [pinned]
         for name, urls in self.conda.items():
@@ -245,6 +263,7 @@ class Order:
             "uv_variables": pins.variables(self.indexes),
             "git_addresses": self._git_addresses(),
             "own_index": self._own_index(),
+            "has_shell_lines": bool(self.stated.post_install),
             "complete": msgspec.to_builtins(
                 {
                     "origin": self.needs.origin,
@@ -277,10 +296,11 @@ class Order:
             words = ["-r", f"{folder}/requirements.txt", *self.flags]
             words += ["-r", f"{folder}/{pins.FILE}"] if self.indexes and self.indexes.pinned else []
             words += ["-c", f"{folder}/constraints.txt"] if self.constraints else []
-            # What follows may write into installed files, which would be links into uv's cache.
-            words += ["--link-mode=copy"] if self.stated.post_install else []
-            preferred = ["-c", f"{folder}/preferred.txt"] if self.preferred else []
-            step("install", "installing packages", words=words, preferred=preferred)
+            if self.needs.uv_settings:  # uv reads them where it is run
+                words += ["--directory", f"{folder}/{pins.SETTINGS}"]
+            # uv would take a folder's earlier wheel from its cache.
+            words += ["--refresh"] if self.lock.sources else []
+            step("install", "installing packages", words=words, preferred=list(self.preferred))
         for name, changes in self.needs.patches.items():
             step("patch", f"applying {name}", name=name, changes=changes)
         if self.lock.supply or any(line.lower().startswith("tensorflow") for line in self.lines):
@@ -293,6 +313,8 @@ class Order:
             )
         if recipe.uses_code:
             step("redirect")
+        if self.python and "--no-index" not in self.flags:
+            step("fetch_pip")
         if self.python:
             step("inspect", activation=recipe.switch_on)
         return steps

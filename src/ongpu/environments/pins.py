@@ -4,9 +4,28 @@ import json
 import re
 from collections.abc import Iterable
 
+from ongpu.agent.store import Json
 from ongpu.environments.needs import Indexes
 
-FILE = "pins/pyproject.toml"
+FILE, SETTINGS = "pins/pyproject.toml", "uv"
+# Of [tool.uv], what chooses versions; and what says how packages are built.
+CHOOSING = (
+    *("override-dependencies", "constraint-dependencies", "exclude-dependencies", "resolution"),
+    *("dependency-metadata", "prerelease", "exclude-newer", "exclude-newer-package"),
+)
+BUILDING = (
+    *("no-build-isolation", "no-build-isolation-package", "build-constraint-dependencies"),
+    *("extra-build-dependencies", "extra-build-variables", "config-settings"),
+    *("config-settings-package", "no-binary", "no-binary-package", "no-build", "no-build-package"),
+)
+
+
+def settings(stated: Json, is_exact: bool) -> str:
+    """A project that has only those settings. With `is_exact`, the versions are chosen already."""
+    import tomlkit
+
+    kept = {key: value for key, value in stated.items() if not (is_exact and key in CHOOSING)}
+    return tomlkit.dumps({"tool": {"uv": kept}})
 
 
 def document(indexes: Indexes | None, lines: Iterable[str]) -> str | None:

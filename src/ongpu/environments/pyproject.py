@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ongpu.environments import pins
 from ongpu.environments.needs import Index, Indexes
 from ongpu.model.findings import refuse
 from ongpu.model.stack import LINUX
@@ -41,6 +42,12 @@ class _Uv(msgspec.Struct, rename="kebab"):
     package: bool | None = None
     index: list[_Index] = []
     sources: dict[str, Any] = {}
+    dev_dependencies: list[str] = []
+    default_groups: list[str] | str = msgspec.field(default_factory=lambda: ["dev"])
+    index_url: str | None = None
+    extra_index_url: list[str] = []
+    find_links: list[str] = []
+    no_index: bool = False
 
 
 class _Tool(msgspec.Struct):
@@ -52,11 +59,34 @@ class Metadata(msgspec.Struct, rename="kebab"):
     project: _Project = msgspec.field(default_factory=_Project)
     tool: _Tool = msgspec.field(default_factory=_Tool)
     build_system: dict[str, Any] | None = None
+    dependency_groups: dict[str, list[str | dict[str, str]]] = {}
+    # Not keys of the file: of [tool.uv] what uv is given as it is; and the workspace's members.
+    uv_settings: dict[str, Any] = {}
+    members: dict[str, str] = {}
+
+    def default_groups(self) -> dict[str, list[str]]:
+        """Those that `uv run` installs."""
+        stated = self.tool.uv.default_groups
+        names = list(self.dependency_groups) if isinstance(stated, str) else stated
+        return {name: self._group(name, ()) for name in names}
+
+    def _group(self, name: str, above: tuple[str, ...]) -> list[str]:
+        found = list(self.tool.uv.dev_dependencies) if name == "dev" else []
+        for one in self.dependency_groups.get(name, ()) if name not in above else ():
+            if isinstance(one, str):
+                found.append(one)
+            else:
+                found += self._group(one.get("include-group", ""), (*above, name))
+        return found
 
     @property
     def lists_dependencies(self) -> bool:
         indirect = "dependencies" in self.project.dynamic or "dependencies" in self.tool.poetry
         return bool(self.project.dependencies) or indirect
+
+    @property
+    def lists_only_groups(self) -> bool:
+        return not self.lists_dependencies and any(self.default_groups().values())
 
     def _sources(self) -> dict[str, dict[str, Any]]:
         """Of a package's sources, the one for Linux."""
@@ -69,7 +99,11 @@ class Metadata(msgspec.Struct, rename="kebab"):
 
     def options(self, is_locked: bool = False) -> list[str]:
         """The indexes that any package may come from. Of a locked one, the lock names its own."""
-        found = []
+        uv = self.tool.uv
+        found = [f"--find-links {place}" for place in uv.find_links]
+        found += ["--no-index"] if uv.no_index else []
+        found += [f"--index-url {uv.index_url}"] if uv.index_url else []
+        found += [f"--extra-index-url {url}" for url in uv.extra_index_url]
         for index in (one for one in self.tool.uv.index if not one.explicit):
             if index.default:
                 found.append(f"--index-url {index.url}")
@@ -110,7 +144,9 @@ class Metadata(msgspec.Struct, rename="kebab"):
         return {canonical(name): Index(str(url)) for name, url in sources.items() if url}
 
     def lines(self) -> list[str]:
-        return [*self.options(), *map(self._from_its_source, self.project.dependencies or ())]
+        grouped = (line for lines in self.default_groups().values() for line in lines)
+        wanted = (*(self.project.dependencies or ()), *grouped)
+        return [*self.options(), *map(self._from_its_source, wanted)]
 
     def _from_its_source(self, line: str) -> str:
         parts = re.fullmatch(r"\s*([\w.-]+)\s*(\[.*?\])?[^;]*(;.*)?", line)
@@ -118,6 +154,11 @@ class Metadata(msgspec.Struct, rename="kebab"):
         if not parts or not isinstance(source, dict):
             return line
         name, extras, marker = parts[1], parts[2] or "", f" {parts[3]}" if parts[3] else ""
+        if source.get("workspace"):
+            if canonical(name) not in self.members:
+                message = f"{name} is to come from the workspace, and no folder below has it"
+                raise refuse("bad-requirements", message, "run it from the workspace's root")
+            source = {"path": self.members[canonical(name)]}
         if "path" in source:
             return f"{posixpath.join('.', str(source['path']))}{extras}{marker}"
         at = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
@@ -149,8 +190,20 @@ def canonical(name: str) -> str:
 
 
 def read(tree: Tree, path: str) -> Metadata | None:
-    text = tree.text(path)
-    return None if text is None else _convert(_parse(text, path), path)
+    text, folder = tree.text(path), posixpath.dirname(path)
+    if text is None:
+        return None
+    table, own = _parse(text, path), posixpath.join(folder, "uv.toml")
+    if (settings := tree.text(own)) is not None and isinstance(table.setdefault("tool", {}), dict):
+        table["tool"]["uv"] = dict(table["tool"].get("uv", {})) | _parse(settings, own)
+    found = _convert(table, path)
+    if "workspace" in str(found.tool.uv.sources):
+        others = (x for x in tree.code if posixpath.basename(x) == "pyproject.toml" and x != path)
+        for other in others:
+            name = re.search(r"""(?m)^name\s*=\s*["']([\w.-]+)""", tree.text(other) or "")
+            place = posixpath.relpath(posixpath.dirname(other) or ".", folder or ".")
+            found.members.update({canonical(name[1]): place} if name else {})
+    return found
 
 
 def inline(tree: Tree, script: str) -> Metadata | None:
@@ -168,10 +221,14 @@ def _parse(text: str, name: str) -> dict[str, Any]:
 
 def _convert(table: dict[str, Any], name: str) -> Metadata:
     try:
-        return msgspec.convert(table, Metadata)
+        found = msgspec.convert(table, Metadata)
     except msgspec.ValidationError as problem:
         message = f"{name}: {str(problem).replace('`$.', '`')}"
         raise refuse("bad-requirements", message, 'write dependencies = ["numpy"]') from None
+    stated = table.get("tool", {}).get("uv", {})
+    kept = {key: stated[key] for key in (*pins.CHOOSING, *pins.BUILDING) if key in stated}
+    found.uv_settings, found.members = msgspec.to_builtins(kept), {}
+    return found
 
 
 def locked(tree: Tree, folder: str, metadata: Metadata) -> tuple[list[str], Indexes | None] | None:
@@ -181,7 +238,7 @@ def locked(tree: Tree, folder: str, metadata: Metadata) -> tuple[list[str], Inde
         name: tree.text(posixpath.join(folder, name), LARGEST_LOCK) or ""
         for name in ("pyproject.toml", "uv.lock")
     }
-    kept = f"locks/{hashlib.sha256(repr(texts).encode()).hexdigest()[:16]}"
+    kept = f"exports/{hashlib.sha256(repr(texts).encode()).hexdigest()[:16]}"
     if known := home.recall(kept):
         return msgspec.convert(known, tuple[list[str], Indexes | None])
     if not _covers(lock := _parse(texts["uv.lock"], path), metadata):
@@ -253,10 +310,7 @@ def _covers(lock: dict[str, Any], metadata: Metadata) -> bool:
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.specifiers import SpecifierSet
 
-    own = canonical(metadata.project.name or "")
-    try:
-        entry: Any = next((one for one in lock.get("package", ()) if one["name"] == own), {})
-        listed = entry.get("metadata", {}).get("requires-dist", ())
+    def has(listed: Any, lines: Any) -> bool:
         return all(
             any(
                 was["name"] == canonical(wanted.name)
@@ -267,7 +321,20 @@ def _covers(lock: dict[str, Any], metadata: Metadata) -> bool:
                 )
                 for was in listed
             )
-            for wanted in map(Requirement, metadata.project.dependencies or ())
+            for wanted in map(Requirement, lines)
         )
+
+    own, stated = canonical(metadata.project.name or ""), metadata.uv_settings
+    try:
+        entry: Any = next((one for one in lock.get("package", ()) if one["name"] == own), {})
+        locked, manifest = entry.get("metadata", {}), lock.get("manifest", {})
+        groups = locked.get("requires-dev") or manifest.get("dependency-groups", {})
+        pairs = [(groups.get(name, ()), lines) for name, lines in metadata.default_groups().items()]
+        pairs += [
+            (manifest.get(f"{x}s", ()), stated.get(f"{x}-dependencies", ()))
+            for x in ("constraint", "override")
+        ]
+        is_covered = has(locked.get("requires-dist", ()), metadata.project.dependencies or ())
+        return is_covered and all(has(a, b) and len(a) <= len(b) for a, b in pairs)
     except (InvalidRequirement, KeyError, TypeError, AttributeError):
         return False

@@ -16,6 +16,7 @@ _FOR_COMPILERS = re.compile(
     r"CC|CXX|FC|(C|CXX|CPP|F|LD|NVCC_\w*)FLAGS|CMAKE_\w+|\w*_ARCH(_LIST)?|CUDA(_HOME|ARCHS)|FORCE_CUDA"
     r"|HOROVOD_(WITH|GPU|NCCL|CUDA)\w*"
 )
+_OPTIONAL = ("indexes", "preferred", "uv_settings")  # which count only where a project has them
 
 
 class Lock(msgspec.Struct, frozen=True):
@@ -26,6 +27,7 @@ class Lock(msgspec.Struct, frozen=True):
     conda: dict[str, list[str]] = {}  # by folder: `env`, or `support` for a Python or CUDA
     supply: tuple[str, str] | None = None
     image: str | None = None
+    sources: dict[str, str] = {}  # the versions of what can move and the rest cannot pin
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,17 @@ class Recipe:
     lock: Lock | None = None  # an earlier run's, to be made again exactly
     known_key: str | None = None
     travels: bool = False  # to nodes that share no folder with the site
+    project: str | None = None  # its folder, since what `post_install` makes is one project's
+    sources: dict[str, str] = field(default_factory=dict)  # the versions of what can move
+    salt: str | None = None  # from the last --refresh
+    earlier: Lock | None = None  # of the environment that it follows, whose versions it keeps
 
     @property
     def key(self) -> str:
         stated = self.stated
         needs = msgspec.structs.asdict(self.needs) | {"origin": "", "variables": {}}
         parts = (
-            {name: value for name, value in needs.items() if value or name != "indexes"},
+            {name: value for name, value in needs.items() if value or name not in _OPTIONAL},
             (stated.image, stated.as_of, stated.post_install),
             {name: value for name, value in stated.variables.items() if self._bears_on_it(name)},
             self.modules or activation.module_steps(stated),
@@ -55,7 +61,9 @@ class Recipe:
             self.fit if self.refitted else None,
             self.lock,
         )
-        digest = hashlib.sha256(msgspec.json.encode(parts, order="sorted"))
+        more = (self.sources, self.salt, self.project if stated.post_install else None)
+        encoded = msgspec.json.encode(parts + more if any(more) else parts, order="sorted")
+        digest = hashlib.sha256(encoded)
         return self.known_key or digest.hexdigest()[:12]
 
     def _bears_on_it(self, variable: str) -> bool:
@@ -73,7 +81,8 @@ class Recipe:
 
     @property
     def switch_on(self) -> str:
-        return self.switch_on_under(self.root)
+        """For its build, which has not yet got its own way of coming before PYTHONPATH."""
+        return "" if self.stated.image else activation.activate(f"{self.folder}/env", True, True)
 
     def switch_on_under(self, root: str) -> str:
         if self.stated.image:

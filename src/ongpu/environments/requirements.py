@@ -35,6 +35,8 @@ class Requirements:
         self.constraints: list[str] = []
         self.files: dict[str, str] = {}
         self.indexes: Indexes | None = None
+        self.preferred: list[str] = []
+        self.uv_settings: dict[str, object] = {}
         self._count = 0
         self._read: set[tuple[str, bool]] = set()
 
@@ -46,6 +48,8 @@ class Requirements:
             constraints=tuple(self.constraints),
             files=self.files,
             indexes=self.indexes,
+            preferred=tuple(dict.fromkeys(self.preferred)),
+            uv_settings=self.uv_settings,
         )
 
     def note_inputs(self, lines: Iterable[str]) -> None:

@@ -7,10 +7,10 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from ongpu.environments import conda_file, patches, pyproject
+from ongpu.environments import conda_file, passed_over, patches, pyproject
 from ongpu.environments.needs import Needs
 from ongpu.environments.requirements import Requirements
-from ongpu.model.findings import Finding, refuse, warning
+from ongpu.model.findings import Finding, info, refuse, warning
 from ongpu.model.job import Environment
 from ongpu.model.tree import Tree
 
@@ -110,7 +110,9 @@ class _Search:
         if path.endswith((".yml", ".yaml")):
             self.in_conda_file(path)
         elif posixpath.basename(path) in ("pyproject.toml", "uv.lock") and self.tree.read(path, 1):
-            self.in_toml(posixpath.dirname(path), with_lock=path.endswith(".lock"))
+            origin = self.in_toml(posixpath.dirname(path), with_lock=path.endswith(".lock"))
+            if path.endswith(".lock"):
+                self.keep_the_pins(posixpath.dirname(path), origin)
         else:
             self.wanted.add_file(path, "environment.requirements")
 
@@ -120,44 +122,60 @@ class _Search:
             return None
         self.wanted.add(metadata.lines(), posixpath.dirname(script), script)
         self.wanted.indexes = metadata.indexes(metadata.lines())
+        self.wanted.uv_settings = metadata.uv_settings
         self.python = self.python or metadata.project.requires_python
         return f"the inline metadata of {script}"
 
     def in_folders(self, folders: list[str]) -> Iterator[str]:
         for folder in folders:
-            toml, listing = (
-                posixpath.join(folder, n) for n in ("pyproject.toml", "requirements.txt")
-            )
-            metadata = pyproject.read(self.tree, toml)
-            conda = (posixpath.join(folder, f"environment.{end}") for end in ("yml", "yaml"))
-            yml = next((path for path in conda if self.tree.has(path)), None)
-            has_listing = self.tree.has(listing)
-            if (
-                metadata
-                and metadata.tool.poetry.get("package-mode") is False
-                and not metadata.project.dependencies
-            ):
-                metadata = None  # only Poetry itself can read what that needs
-                if not has_listing:
-                    message = f"{toml} is Poetry's, and no package that can be installed"
-                    raise refuse("bad-requirements", message, "poetry export -o requirements.txt")
-            if metadata and metadata.lists_dependencies:
-                yield self.in_toml(folder, with_lock=True)
-            elif yml and not has_listing:
-                yield self.in_conda_file(yml)
-            elif metadata and metadata.is_a_package(self.tree, folder):
-                origin = self.in_toml(folder, with_lock=False)
-                if has_listing:
-                    self.wanted.add_file(listing, "")
-                yield f"{listing} and {origin}" if has_listing else origin
-            elif has_listing:
+            for origin in self._in_a_folder(folder):
+                self.keep_the_pins(folder, origin)
+                yield origin
+
+    def keep_the_pins(self, folder: str, origin: str) -> None:
+        """Of the files there that are passed over. A whole lock has its own."""
+        if origin.endswith("uv.lock") or self.conda.specs:
+            return
+        for path, lines in passed_over.pins(self.tree, folder, origin).items():
+            self.wanted.preferred += lines
+            if not path.endswith("uv.lock"):
+                message = f"the packages are those of {origin}, at the versions that {path} pins"
+                self.findings.append(info("build-chosen", message))
+
+    def _in_a_folder(self, folder: str) -> Iterator[str]:
+        toml, listing = (posixpath.join(folder, n) for n in ("pyproject.toml", "requirements.txt"))
+        metadata = pyproject.read(self.tree, toml)
+        conda = (posixpath.join(folder, f"environment.{end}") for end in ("yml", "yaml"))
+        yml = next((path for path in conda if self.tree.has(path)), None)
+        has_listing = self.tree.has(listing)
+        if (
+            metadata
+            and metadata.tool.poetry.get("package-mode") is False
+            and not metadata.project.dependencies
+        ):
+            metadata = None  # only Poetry itself can read what that needs
+            if not has_listing:
+                message = f"{toml} is Poetry's, and no package that can be installed"
+                raise refuse("bad-requirements", message, "poetry export -o requirements.txt")
+        if metadata and metadata.lists_dependencies:
+            yield self.in_toml(folder, with_lock=True)
+        elif yml and not has_listing:
+            yield self.in_conda_file(yml)
+        elif metadata and metadata.is_a_package(self.tree, folder):
+            origin = self.in_toml(folder, with_lock=False)
+            if has_listing:
                 self.wanted.add_file(listing, "")
-                if self.wanted.lines:
-                    self.python = self.python or self.pinned_python(folder)
-                yield listing
-            elif setup := self.lists_requirements(folder):
-                self.wanted.add(["-e ."], folder, setup)
-                yield setup
+            yield f"{listing} and {origin}" if has_listing else origin
+        elif has_listing:
+            self.wanted.add_file(listing, "")
+            if self.wanted.lines:
+                self.python = self.python or self.pinned_python(folder)
+            yield listing
+        elif setup := self.lists_requirements(folder):
+            self.wanted.add(["-e ."], folder, setup)
+            yield setup
+        elif metadata and metadata.lists_only_groups and metadata.project.name:
+            yield self.in_toml(folder, with_lock=True)
 
     def lists_requirements(self, folder: str) -> str | None:
         paths = (posixpath.join(folder, name) for name in ("setup.py", "setup.cfg"))
@@ -171,8 +189,9 @@ class _Search:
         if with_lock and self.tree.has(lock):
             locked = pyproject.locked(self.tree, folder, metadata)
             if locked is None:
-                message = f"{lock} lacks some of what {toml} asks for, so it is passed over"
+                message = f"{lock} is behind {toml}, so its versions are kept where they still fit"
                 self.findings.append(warning("stale-lock", message, "uv lock"))
+        self.wanted.uv_settings = metadata.uv_settings
         origin = toml if locked is None else lock
         lines, self.wanted.indexes = locked or (
             metadata.lines(),

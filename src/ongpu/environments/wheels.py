@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from ongpu.agent import logins
+from ongpu.agent import installed, logins
 from ongpu.environments import downloads, pins, tools
 from ongpu.environments.needs import SOURCE, Indexes
 from ongpu.model.findings import Error, refuse
@@ -60,12 +60,16 @@ class Shopping:
             (path := self.scratch / pins.FILE).parent.mkdir()
             path.write_text(pinned, "utf-8")
             flags = [*flags, str(path)]
-        try:
-            packages = self._resolve(here, flags, preferred)
-        except Error:
-            if not preferred:
-                raise
-            packages = self._resolve(here, flags, ())
+        while True:
+            try:
+                packages = self._resolve(here, flags, preferred)
+                break
+            except Error as problem:
+                if not preferred:
+                    raise
+                preferred = installed.unblamed(
+                    list(preferred), " ".join(problem.findings[0].evidence)
+                )
         packages = [one for one in packages if not self._is_own(one)]
         with ThreadPoolExecutor(4) as pool:
             files = list(pool.map(self._file, packages))

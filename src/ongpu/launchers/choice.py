@@ -26,6 +26,25 @@ class Launch:
 def choose(
     stated: str, procs: int | None, words: Sequence[str], evidence: Evidence, request: Request
 ) -> Launch:
+    launch = _chosen(stated, procs, words, evidence, request)
+    is_refused = any(finding.severity == "error" for finding in launch.findings)
+    if (
+        request.nodes == 1
+        or launch.name != "none"
+        or stated == "none"
+        or is_refused
+        or not evidence.repeats
+    ):
+        return launch
+    message = f"on {request.nodes} nodes the same work would be done twice: {evidence.repeats}"
+    fix = f"run the Python script itself, with --launcher {NAMES}"
+    fix += "; or --launcher none, if each node has its own work"
+    return Launch(findings=(error("bad-option", message, fix),))
+
+
+def _chosen(
+    stated: str, procs: int | None, words: Sequence[str], evidence: Evidence, request: Request
+) -> Launch:
     program, each = posixpath.basename(words[0]), procs or max(1, request.gpus)
     starter = _STARTERS.get(program) or _SPREADERS.get(program)
     if stated not in ("auto", "none"):
@@ -39,7 +58,7 @@ def choose(
         if program in _SPREADERS and request.nodes > 1:
             message = f"{program} would be started on each of the {request.nodes} nodes"
             fix = f"leave out {program} and its options, and give --launcher {starter}"
-            found.append(warning("no-effect", message, fix))
+            found.append(error("bad-option", message, fix))
         if procs and procs > 1 and not starter:
             message = "--procs starts nothing without a launcher; the command runs once a node"
             found.append(warning("no-effect", message, f"--launcher {NAMES}"))

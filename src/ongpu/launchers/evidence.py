@@ -8,14 +8,19 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from ongpu.model import command
+from ongpu.launchers import copies
+from ongpu.model import command, reach
+from ongpu.model.reach import Sources
 from ongpu.model.text import LARGEST
 from ongpu.model.tree import Tree
 
-MOST_FILES, MOST_FILES_ON_A_SITE = 400, 12
+if TYPE_CHECKING:
+    from ongpu.launchers.conditions import Conditions, Site
+
 # By a call's full name. Each is for a launcher, but for `own`: the script starts its workers.
 _CALLS = (
     ("own", r"torch\.multiprocessing\.(spawn|start_processes)|horovod(\.runner)?\.run"),
@@ -38,9 +43,8 @@ _WORTH_PARSING = re.compile(
 HUBS = re.compile(rb"(?i)huggingface|transformers|diffusers|\btimm\b|load_dataset|\bhf_|wandb")
 _TAKES_ITS_RANK = re.compile(rb"""['"](LOCAL_)?RANK['"](?!\]\s*=[^=])|is_torchelastic_launched""")
 _SETS_ITS_RANK = re.compile(rb"""['"]RANK['"]\]\s*=[^=]""")
-_LOOKS_AROUND = re.compile(rb"WORLD_SIZE|device_count\(|is_initialized\(\)")
-_A_SWITCH = re.compile(r"(?i)dist|ddp|fsdp|parallel|launcher|horovod|hvd|multi")
-_IMPORTS = re.compile(r"(?m)^\s*(?:from +([\w.]+) +import +(\([^)]*|[^#\n]*)|import +([^#\n]+))")
+_DECIDES = re.compile(rb"add_argument|RANK|WORLD_SIZE|(?i:ddp)")
+_LIGHTNING = re.compile(r"(?m)^\s*(import|from) +(pytorch_)?lightning\b")
 
 
 class Sign(msgspec.Struct, frozen=True):
@@ -55,18 +59,22 @@ class Evidence(msgspec.Struct, frozen=True):
     is_python: bool = False
     signs: tuple[Sign, ...] = ()
     uses_hubs: bool = False  # Hugging Face's, or Weights & Biases
+    uses_lightning: bool = False
+    repeats: str | None = None  # why each node would do the same work, if it is started on each
 
 
-def reached(words: Sequence[str], main: str | None, subfolder: str, tree: Tree) -> dict[str, bytes]:
+def _python_of(
+    words: Sequence[str], main: str | None, subfolder: str, tree: Tree
+) -> dict[str, bytes]:
     """The command's own code, and then the project's modules that it imports."""
     roots = list(dict.fromkeys([posixpath.dirname(main or ""), subfolder, "", "src"]))
     pending, sources = [main] if main else [], {}
     kind, target, _ = _what_python_runs(words)
     if kind == "-m":
-        pending = list(_files([target, f"{target}.__main__"], roots))
+        pending = list(reach.module_files([f"{target}.__main__"], roots))
     if kind == "-c":
-        sources["the command"] = target.encode(errors="replace")
-    seen, left = set(pending), MOST_FILES if tree.code else MOST_FILES_ON_A_SITE
+        sources[reach.THE_COMMAND] = target.encode(errors="replace")
+    seen, left = set(pending), reach.MOST_FILES if tree.code else reach.MOST_FILES_ON_A_SITE
     for path in pending:
         if not left or (tree.code and path not in tree.code):
             continue
@@ -74,8 +82,8 @@ def reached(words: Sequence[str], main: str | None, subfolder: str, tree: Tree) 
         source = tree.read(path, LARGEST + 1)
         if source and len(source) <= LARGEST:  # a larger one is generated, and calls no launcher
             sources[path] = source
-            found = [x for x in _imported(path, source, roots) if x not in seen]
-            pending += found
+            imported = reach.imported(path, source.decode("utf-8-sig", "replace"), roots)
+            pending += (found := [x for x in dict.fromkeys(imported) if x not in seen])
             seen.update(found)
     return sources
 
@@ -85,50 +93,63 @@ def _what_python_runs(words: Sequence[str]) -> tuple[str, str, int]:
     return kind, "".join(words[at : at + 1]).removeprefix(kind), at
 
 
-def gather(words: Sequence[str], main: str | None, subfolder: str, tree: Tree) -> Evidence:
-    if not re.fullmatch(r"(.*/)?python[\d.]*|.*\.py", words[0]):
-        return Evidence()
+def gather(
+    words: Sequence[str],
+    main: str | None,
+    subfolder: str,
+    tree: Tree,
+    reached: Sources | None = None,
+) -> Evidence:
+    """`reached` is all that the command leads to, also through shell scripts."""
+    reached = reached or reach.sources([words], subfolder, tree)
+    lightning = any(map(_LIGHTNING.search, reached.values()))
+    is_python = bool(re.fullmatch(r"(.*/)?python[\d.]*|.*\.py", words[0]))
+    signs, hubs = _of_python(words, main, subfolder, tree) if is_python else ((), False)
+    return Evidence(is_python, signs, hubs, lightning, copies.why_each_repeats(reached, lightning))
+
+
+def _of_python(
+    words: Sequence[str], main: str | None, subfolder: str, tree: Tree
+) -> tuple[tuple[Sign, ...], bool]:
     kind, target, at = _what_python_runs(words)
     if kind == "-m" and re.match(r"torch\.distributed\.|accelerate\.|deepspeed|horovod\.", target):
-        return Evidence(True, (Sign("own", f"{target} starts the workers"),))
+        return (Sign("own", f"{target} starts the workers"),), False
     if kind == "-m" and target.startswith("mpi4py"):
-        return Evidence(True, (Sign("mpi", f"it runs {target}"),))
-    sources = reached(words, main, subfolder, tree)
-    whole, asked = b"\n".join(sources.values()), any(map(_A_SWITCH.search, words[at + 1 :]))
-    signs = [
-        sign
-        for number, (path, source) in enumerate(sources.items())
-        if _WORTH_PARSING.search(source)
-        for sign in _signs(path, source, whole, is_main=not number, asked=asked)
-    ]
-    return Evidence(True, tuple(dict.fromkeys(signs)), bool(HUBS.search(whole)))
+        return (Sign("mpi", f"it runs {target}"),), False
+    sources = _python_of(words, main, subfolder, tree)
+    whole = b"\n".join(sources.values())
+    if not _WORTH_PARSING.search(whole):
+        return (), bool(HUBS.search(whole))
+    from ongpu.launchers.conditions import Conditions  # slow to import
+
+    # Those that could call a launcher, and those that could decide whether one does.
+    telling = (
+        n
+        for n, x in enumerate(sources.values())
+        if not n or _WORTH_PARSING.search(x) or _DECIDES.search(x)
+    )
+    paths = list(sources)
+    modules = {paths[n]: _parsed(sources[paths[n]], whole, is_main=not n) for n in telling}
+    conditions = Conditions(list(modules.values()), words[at + 1 :])
+    signs = (
+        sign for path, module in modules.items() for sign in _signs(path, module, whole, conditions)
+    )
+    return tuple(dict.fromkeys(signs)), bool(HUBS.search(whole))
 
 
-def _files(modules: Sequence[str], roots: Sequence[str]) -> Iterator[str]:
-    for root in roots:
-        for module in modules:
-            stem = posixpath.normpath(posixpath.join(root, module.replace(".", "/")))
-            yield from (f"{stem}.py", f"{stem}/__init__.py")
-
-
-def _imported(path: str, source: bytes, roots: Sequence[str]) -> Iterator[str]:
-    for package, members, plain in _IMPORTS.findall(source.decode("utf-8-sig", "replace")):
-        names = re.findall(r"(?:^|[,(])\s*([\w.]+)", members or plain)
-        base = package.lstrip(".")
-        modules = [base, *(f"{base}.{name}".lstrip(".") for name in names)]
-        if dots := len(package) - len(base):
-            yield from _files(modules, [posixpath.normpath(posixpath.join(path, *[".."] * dots))])
-        else:
-            yield from _files([module for module in modules if module], roots)
-
-
-def _signs(path: str, source: bytes, whole: bytes, is_main: bool, asked: bool) -> list[Sign]:
-    """`whole` is all the code that is reached; `asked`, that the command has a switch for it."""
+def _parsed(source: bytes, whole: bytes, is_main: bool) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return []
+        return ast.Module([], [])
+    if not is_main:
+        module.body = [node for node in module.body if not _is_never_named(node, whole)]
+    return module
+
+
+def _signs(path: str, module: ast.Module, whole: bytes, conditions: "Conditions") -> list[Sign]:
+    """`whole` is all the code that is reached."""
     names: dict[str, str] = {}
     for node in ast.walk(module):
         if isinstance(node, ast.Import):
@@ -137,10 +158,8 @@ def _signs(path: str, source: bytes, whole: bytes, is_main: bool, asked: bool) -
             names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
     uses_mpi = any(name.startswith("mpi4py") for name in names.values())
     found = [Sign("mpi", f"{path} imports mpi4py")] if uses_mpi else []
-    if not is_main:
-        module.body = [node for node in module.body if not _is_never_named(node, whole)]
     takes_rank = _TAKES_ITS_RANK.search(whole)
-    for call, certain in _calls(module):
+    for call, site in _calls(module):
         written = _dotted(call.func)
         first, dot, rest = written.partition(".")
         full = names.get(first, first) + dot + rest
@@ -152,12 +171,12 @@ def _signs(path: str, source: bytes, whole: bytes, is_main: bool, asked: bool) -
         ):
             kind = "by-hand"  # it would not take the rank that a launcher gives it
         if kind:
-            may_be_off = not certain and kind in ("torchrun", "horovod", "jax", "tensorflow")
-            is_on = asked or takes_rank or _LOOKS_AROUND.search(whole) or b"TF_CONFIG" in whole
-            needed = certain and kind in ("torchrun", "jax")
+            verdict = conditions.verdict(site)
+            is_off = verdict == "unmet" and kind in ("torchrun", "horovod", "jax", "tensorflow")
+            needed = verdict == "always" and kind in ("torchrun", "jax")
             devices = _devices(stated.get("devices", stated.get("gpus")))
             said = f"{path} calls {written}"
-            found.append(Sign(kind, said, needed, devices, may_be_off and not is_on))
+            found.append(Sign(kind, said, needed, devices, is_off))
     return found
 
 
@@ -180,19 +199,11 @@ def _dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _calls(module: ast.Module) -> Iterator[tuple[ast.Call, bool]]:
-    """Each call, and whether it is reached whatever the conditions around it."""
-    pending: list[tuple[ast.AST, bool]] = [(module, True)]
-    for node, certain in pending:
-        if isinstance(node, ast.Call):
-            yield node, certain
-        if isinstance(node, ast.ClassDef):  # a Trainer of the user's own is one too
-            yield from ((ast.Call(base, [], []), certain) for base in node.bases)
-        if isinstance(node, ast.If | ast.IfExp):
-            certain &= "__name__" in ast.dump(node.test)
-        for child in ast.iter_child_nodes(node):
-            pending.append((child, certain))
-            if isinstance(child, ast.If) and any(
-                isinstance(x, ast.Return) for x in ast.walk(child)
-            ):
-                certain = False
+def _calls(module: ast.Module) -> "Iterator[tuple[ast.Call, Site]]":
+    from ongpu.launchers.conditions import sites
+
+    for site in sites(module):
+        if isinstance(site.node, ast.Call):
+            yield site.node, site
+        elif isinstance(site.node, ast.ClassDef):  # a Trainer of the user's own is one too
+            yield from ((ast.Call(base, [], []), site) for base in site.node.bases)

@@ -33,6 +33,13 @@ def fingerprints(secrets: Iterable[str]) -> Fingerprints | None:
     )
 
 
+def has(prints: Fingerprints | None, secret: str) -> bool:
+    lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= SHORTEST]
+    return bool(
+        prints and lines and all((len(x), _hash(prints.salt, x)) in prints.lines for x in lines)
+    )
+
+
 def places(line: str, prints: Fingerprints) -> Iterator[tuple[int, int]]:
     """Where each of them starts and ends in the line."""
     for length in {length for length, _ in prints.lines}:

@@ -52,8 +52,9 @@ class Job:
     notify: str | None = None
     folder: str | os.PathLike[str] | None = None
     file: str | os.PathLike[str] | None = None
-    from_run: str | None = None
+    from_run: str | Sequence[str] | None = None
     in_place: str | None = None
+    refresh: bool = False
 
 
 def layer_of(job: Job) -> Layer:

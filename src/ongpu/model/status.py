@@ -1,6 +1,7 @@
 """What is known of a run."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -12,12 +13,17 @@ from ongpu.model.job import Request
 State = Literal["preparing", "queued", "running", "succeeded", "failed", "cancelled", "unknown"]
 Serves = Literal["shell", "notebook", "cells"]  # the last: a notebook as a batch job
 IN_A_RUN = r"/(?:runs/[^/]+|workspaces/[^/]+/_/_/_)/work/"  # in the path of a file of its code
+Runs = str | tuple[str, ...] | None  # as they are stored
 FINAL = ("succeeded", "failed", "cancelled")
 
 
 def group_of(run_id: str) -> str | None:
     found = re.fullmatch(r"(.*-[a-z0-9]{6})_\d+", run_id)
     return found[1] if found else None
+
+
+def each_of(runs: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (runs,) if isinstance(runs, str) else tuple(runs or ())
 
 
 class Git(msgspec.Struct, frozen=True):
@@ -32,6 +38,7 @@ class Group(msgspec.Struct, frozen=True):
     points: tuple[dict[str, str], ...]  # what each of them has for its own
     metric: str | None = None
     max_parallel: int | None = None
+    warms_up: bool = False  # a study's first run fills the caches, and is not counted
 
 
 class Ticket(msgspec.Struct, frozen=True):
@@ -53,7 +60,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     request: Request
     git: Git | None = None
     environment: str | None = None
-    from_run: str | None = None
+    from_run: Runs = None
     in_place: str | None = None
     travels: bool = False  # to a node that shares no folder with the site
     waits_for: str | None = None  # the run that builds its environment
@@ -96,6 +103,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     unpulled_bytes: int | None = None
     values: dict[str, str] | None = None
     metric: float | None = None
+    metric_source: str | None = None  # the file and key that it was read from
     runs: "tuple[Status, ...] | None" = None  # of a sweep or a scaling study
 
     @property

@@ -19,6 +19,13 @@ class Tree:
     stats: Stats = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
     findings: tuple[Finding, ...] = ()
+    holds_back: Callable[[str], bool] = lambda path: False  # whether .ongpuignore names it
+
+    def why_left_out(self, path: str) -> str | None:
+        """It, or a folder above it, if that is there."""
+        above = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
+        names = (*above, path, path + "/") if self.left_out else ()
+        return next((self.left_out[name] for name in names if name in self.left_out), None)
 
     def has(self, path: str) -> bool:
         return self.read(path, 1) is not None

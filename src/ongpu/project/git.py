@@ -94,6 +94,10 @@ def ignoring(root: Path) -> Ignoring:
     return Ignoring((root / own, root / local), *(x in ("true", "yes", "on", "1") for x in flags))
 
 
+def has_commit(root: Path, commit: str) -> bool:
+    return bool(top(root) and _ask(root, ("rev-parse", "-q", "--verify", f"{commit}^{{commit}}")))
+
+
 def state(root: Path) -> Git | None:
     if not top(root):
         return None

@@ -6,12 +6,13 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ongpu.model import credentials
 from ongpu.model.data import is_under
-from ongpu.model.findings import Error, Finding, info, refuse, warning
+from ongpu.model.findings import Error, Finding, info, refuse
 from ongpu.model.tree import Code, Stats, Tree
 from ongpu.model.units import counted, show_bytes
 from ongpu.project.walk import A_CREDENTIAL, Walk
@@ -42,16 +43,29 @@ def take(root: Path, force: bool, data: Sequence[str] = ()) -> Tree:
     }
     findings = [*walk.findings, *_guard_secrets(walk, code, stats)]
     read, exists = partial(_read, root), partial(_exists, root)
-    return Tree(code, read, exists, stats, walk.left_out, tuple(findings))
+    return Tree(code, read, exists, stats, walk.left_out, tuple(findings), walk.holds_back)
+
+
+def with_files(tree: Tree, root: Path, names: Iterable[str]) -> Tree:
+    """With these too, which git ignores. A private key among them stays."""
+    found = _measure(root, True, names)
+    added = {n: x for n, x in _named(root, found, "named").items() if x[0] != "key"}
+    stats = {
+        n: (x[0] & 0o777 | 0o400, x[2])
+        for n, x in found.items()
+        if n in added and stat.S_ISREG(x[0])
+    }
+    left_out = {n: why for n, why in tree.left_out.items() if n not in added}
+    return replace(tree, code=tree.code | added, stats=tree.stats | stats, left_out=left_out)
 
 
 def _exists(root: Path, name: str) -> bool:
     return os.path.exists(os.path.join(root, name))
 
 
-def _named(root: Path, found: dict[str, Mark]) -> Code:
+def _named(root: Path, found: dict[str, Mark], kind: str = "contents") -> Code:
     """A private key gets the kind `key`, for `_guard_secrets` to deal with."""
-    cache = f"contents/{home.key_of(root)}"
+    cache = f"{kind}/{home.key_of(root)}"
     known, kept, unsaved = home.cached(cache) or {}, {}, 0
     settled = time.time_ns() - 2_000_000_000  # a later edit could share a newer file's time
     code: Code = {}
@@ -92,13 +106,6 @@ def _guard_secrets(walk: Walk, code: Code, stats: Stats) -> Iterator[Finding]:
     if unasked := [name for name in dotenvs if name not in walk.asked_for]:
         message = f"{', '.join(unasked[:5])} travels, and only you can read it there"
         yield info("dotenv-sent", message, f"to keep it here, put {unasked[0]} in .ongpuignore")
-
-
-def links_out(code: Code) -> list[Finding]:
-    leaving = [f"{n} -> {to}" for n, (kind, to) in code.items() if kind == "link" and to[0] == "/"]
-    message = "links that leave the project travel as links, without what they point to"
-    fix = "copy it into the project, unless the site has the same path"
-    return [warning("file-not-shipped", message, fix, leaving[:5])] if leaving else []
 
 
 def _measure(root: Path, force: bool, names: Iterable[str]) -> dict[str, Mark]:

@@ -22,6 +22,8 @@ NEVER = {
 }
 ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 A_CREDENTIAL = "a key or a login"
+AN_ENVIRONMENT, AN_INPUT = "an environment", "an input takes its place"
+OUR_OWN = "ongpu's own"
 
 
 class _Folder(NamedTuple):
@@ -39,6 +41,7 @@ class Walk:
         self.left_out: dict[str, str] = {}
         self.asked_for: set[str] = set()  # by name in .ongpuignore, even if it is a credential
         self.findings: list[Finding] = []
+        self._owns: dict[str, list[Rules]] = {}  # by folder
         try:
             self._tracked = set(git.tracked(root))
         except git.Failed as failed:
@@ -82,14 +85,27 @@ class Walk:
     def _entered(self, folder: _Folder, entries: "dict[str, os.DirEntry[str]]") -> _Folder:
         path, gits, owns, only_tracked = folder
         if path != self.base and ENVIRONMENT_MARKS & entries.keys():
-            only_tracked = "an environment"
+            only_tracked = AN_ENVIRONMENT
         if path != self.base and ".git" in entries:  # a repository of its own
             gits = gits + ignoring.read(path, Path(path, ".git/info/exclude"), self._how)
         if ".gitignore" in entries:
             gits = gits + ignoring.read(path, Path(path, ".gitignore"), self._how)
         if ".ongpuignore" in entries:
             owns = owns + ignoring.read(path, Path(path, ".ongpuignore"), self._how)
+            self._owns[path] = owns
         return _Folder(path, gits, owns, only_tracked)
+
+    def holds_back(self, path: str) -> bool:
+        """Whether .ongpuignore names it or a folder above it, also inside what git ignores."""
+        full = self.base + path + "/" * os.path.isdir(self.base + path)
+        owns: list[Rules] = []
+        for at in range(len(self.base), len(full) + 1):
+            if full[at - 1] == "/" or at == len(full):
+                rule = at > len(self.base) and ignoring.deciding(full[:at], owns)
+                if rule and rule[1]:
+                    return True
+                owns = self._owns.get(full[:at], owns)
+        return False
 
     def _kept_from_all(self, folder: _Folder, full: str, path: str, name: str) -> str | None:
         """Why it stays, even if git tracks it."""
@@ -98,7 +114,7 @@ class Walk:
             is_under(path, one) or (is_under(one, path) and not full.endswith("/"))
             for one in self.data
         ):
-            return "an input takes its place"
+            return AN_INPUT
         rule = ignoring.deciding(full, folder.owns) if folder.owns else None
         if rule and rule[1]:
             return f"ignored by {self._shown(rule[0])}"
@@ -121,7 +137,7 @@ class Walk:
         self, folder: _Folder, entry: "os.DirEntry[str]", is_folder: bool
     ) -> str | None:
         if entry.name in NEVER or entry.path in self._ours:
-            return NEVER.get(entry.name, "ongpu's own")
+            return NEVER.get(entry.name, OUR_OWN)
         rule = ignoring.deciding(entry.path + "/" * is_folder, folder.gits + folder.owns)
         return folder.only_tracked or (
             f"ignored by {self._shown(rule[0])}" if rule and rule[1] else None

@@ -13,7 +13,7 @@ from ongpu.environments.order import Order
 from ongpu.environments.recipe import Lock
 from ongpu.model.findings import Error
 from ongpu.model.progress import Progress
-from ongpu.runs import errand
+from ongpu.runs import dependence, errand
 from ongpu.runs.proposal import Proposal
 from ongpu.sites import home
 
@@ -30,7 +30,7 @@ class Builder:
         self.recipe, self.where = chosen.recipe, site.build.get("on", "auto")
         damaged = chosen.found["state"] == "damaged"
         progress.say(
-            f"{chosen}: {'it has lost files; building again' if damaged else 'building, once'}"
+            f"{chosen}: {'it is not as it was; building again' if damaged else 'building, once'}"
         )
         # Some centres have modules only on their compute nodes.
         self.modules_in_jobs = chosen.stated.has_modules and self.recipe.modules is None
@@ -72,7 +72,9 @@ class Builder:
         self.order.ship(
             unreachable, None if draft.sent or draft.job.in_place else draft.home, draft.code
         )
-        document = self.order.document(draft.code, draft.job.project)
+        stated = self.recipe.stated
+        given = dependence.given(draft, stated.variables, bool(stated.post_install))
+        document = self.order.document(draft.code, draft.job.project) | {"given": given}
         if not in_job:
             self.agent.call("envs.ensure", on_part=self._relay, order=document)
             return None

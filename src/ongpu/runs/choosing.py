@@ -1,5 +1,7 @@
 """`--on a,b` and `--on any`: ask the sites side by side, and go where it starts first."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace as changed
 
 from ongpu.model.findings import Error, Finding, refuse
@@ -35,13 +37,14 @@ def proposals(
     progress: Progress,
     checking: bool = False,
     serves: Serves | None = None,
+    points: Sequence[dict[str, str]] = (),
 ) -> list[Proposal]:
     """The earliest first. Of several sites only those that take the job; at least one."""
     on = after.site_of(job.after, on) if job.after else on
     several = on is not None and (on == "any" or "," in on)
 
     def ask(agent: Connection) -> Proposal:
-        drafted = draft(job, agent, force, not checking, serves)
+        drafted = draft(job, agent, force, not checking, serves, points)
         return propose(drafted, agent, force, fresh=checking or several, may_use_cpu=not several)
 
     sites = sites_of(on)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, Finding, refuse, warning
 from ongpu.model.progress import Progress
-from ongpu.model.status import Status, group_of
+from ongpu.model.status import Status, each_of, group_of
 from ongpu.model.units import counted, show_bytes
 from ongpu.runs import index, lookup, parts
 from ongpu.runs.handle import Handle
@@ -115,11 +115,11 @@ def _less_the_needed(found: list[Candidate]) -> tuple[list[Candidate], list[Find
         for need in agent.call("cleaning.dependents", run_ids=list(by_id))
     ]
     awaited = {need["needs"]: need["id"] for need in needs if need["waits"]}
-    sources = {need["id"]: need["needs"] for need in needs if not need["waits"]}
+    sources = {(need["id"], need["needs"]) for need in needs if not need["waits"]}
     for run_id, entry in index.entries().items() if found else ():  # those on other sites
         if entry.from_run and run_id not in by_id and run_id not in awaited.values():
-            sources[run_id] = group_of(entry.from_run) or entry.from_run
-    for run_id, source in sources.items():
+            sources |= {(run_id, group_of(one) or one) for one in each_of(entry.from_run)}
+    for run_id, source in sorted(sources):
         if source in by_id:
             by_id[source].losses.append(f"`ongpu rerun {run_id}`, which starts from its outputs")
     refusals = [

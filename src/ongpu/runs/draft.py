@@ -1,12 +1,14 @@
 """A job with its settings merged, its code measured and its needs known."""
 
+import os
 import posixpath
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from ongpu.agent.store import Json
 from ongpu.environments import sources
 from ongpu.environments.needs import Needs
 from ongpu.environments.recipe import Lock
@@ -16,11 +18,12 @@ from ongpu.model import command, settings
 from ongpu.model.findings import Finding, choose_from, error, nearest, refuse, warning
 from ongpu.model.job import Environment, Job, Variant, layer_of
 from ongpu.model.settings import Layer
-from ongpu.model.status import Git, Serves
+from ongpu.model.status import Git, Runs, Serves, each_of
 from ongpu.model.tree import Code, Stats, Tree
-from ongpu.project import git, snapshot
+from ongpu.project import git, packages, snapshot
 from ongpu.project.root import Project
-from ongpu.runs import lookup, placing, script, stated_inputs
+from ongpu.runs import lookup, placing, script, stated_inputs, surroundings
+from ongpu.runs.full_paths import FullPaths
 from ongpu.sites import config
 from ongpu.sites.connection import Connection
 
@@ -36,11 +39,18 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     needs: dict[Variant, Needs]
     project: str
     git: Git | None = None
-    from_run: str | None = None
+    from_run: Runs = None
     in_place: str | None = None
     evidence: Evidence = Evidence()
     serves: Serves | None = None
-    prepare_reads: tuple[str, ...] = ()  # files of the project, and what may be variables
+    folder: str | None = None  # the project's, on the machine that it came from
+    set_parameters: tuple[str, ...] = ()  # those that --set or --vary gave
+    variables_read: tuple[str, ...] = ()  # by the command's own code
+    # Of a run that inherits a shell: variables as they were, None if unset; and secrets' names.
+    inherited: dict[str, str | None] = {}
+    inherited_secrets: tuple[str, ...] = ()
+    full_paths: FullPaths = FullPaths()
+    packages: tuple[str, ...] = ()  # the project's own, as `agent/own_code.py` takes them
 
 
 @dataclass(frozen=True)
@@ -61,9 +71,12 @@ class Draft:
     sent: bool = False  # the code is an earlier run's, and on the site
     before: Before | None = None
     after: str | None = None
-    inputs_before: dict[str, str] = field(default_factory=dict)  # their keys, for a rerun
+    inputs_before: dict[str, Json] = field(default_factory=dict)  # as a rerun's first run had them
     stats: Stats = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
+    repository: Json | None = None  # for code that asks git
+    refresh: str | None = None  # a new name for all that is to be made anew
+    versions: dict[tuple[str, ...], str | None] = field(default_factory=dict)  # as looked up
 
 
 def draft(
@@ -72,6 +85,7 @@ def draft(
     force: bool,
     needs_command: bool = True,
     serves: Serves | None = None,
+    points: Sequence[dict[str, str]] = (),
 ) -> Draft:
     project = Project.find(job.folder, job.file)
     written, given = (
@@ -119,9 +133,17 @@ def draft(
         in_place, subfolder = None, project.subfolder
         tree = snapshot.take(project.root, force, stated_inputs.not_code(merged, project.root))
         findings += tree.findings
-        findings += snapshot.links_out(tree.code) if site.ssh else []
         words = merged["command"] = script.made_portable(words, project)
         merged |= {"resume_command": script.made_portable(resume, project)} if resume else {}
+
+    def is_on_the_site(path: str) -> bool:
+        return bool(placing.any_host(agent).call("files.exists", paths=[path])[0])
+
+    around = surroundings.gather(
+        merged, project, tree, site, is_on_the_site, points, bool(in_place)
+    )
+    merged, tree = around.settings, around.tree
+    findings += around.findings
     filled = command.fill(words, merged.get("parameters", {}))
     main, inputs = script.main_file(filled, subfolder), list(merged.get("data", {}))
     if not job.from_run or (main and tree.has(main)):
@@ -131,8 +153,7 @@ def draft(
     # Now, and not after a build or the first attempt's twelve hours.
     for other in filter(None, (merged.get("prepare"), merged.get("resume_command"))):
         other = command.fill(other, merged.get("parameters", {}))
-        absent = script.absent(other, subfolder, tree, inputs)
-        findings += [f for f in absent if f.severity == "error"]
+        findings += script.absent(other, subfolder, tree, inputs)
     # Both variants, since `rerun` may ask for the other when the files have long changed.
     on_cpu, on_gpu = Environment.of(merged, "cpu"), Environment.of(merged, "gpu")
     for_gpu, noticed = sources.find(on_gpu, tree, subfolder, main)
@@ -143,12 +164,25 @@ def draft(
         needs={"cpu": for_cpu, "gpu": for_gpu},
         project=project.root.name,
         git=None if in_place else git.state(project.root),
-        from_run=job.from_run and lookup.find(job.from_run, near=agent).id,
+        from_run=runs_named(job.from_run, agent),
         in_place=in_place,
         serves=serves,
-        prepare_reads=_read_by_prepare(merged, subfolder, tree),
-        evidence=evidence.gather(filled, main, subfolder, tree),
+        evidence=evidence.gather(filled, main, subfolder, tree, around.sources),
+        folder=str(project.root),
+        set_parameters=tuple(given.get("parameters", ())),
+        variables_read=around.variables_read,
+        inherited=around.shell.inherited,
+        inherited_secrets=tuple(around.shell.secrets),
+        full_paths=around.full_paths,
+        packages=packages.of(
+            tree, posixpath.dirname(main) if main and main.endswith(".py") else None
+        ),
     )
+    repository = None
+    if around.asks_git and stored.git:
+        from ongpu.project import history  # slow to import
+
+        repository = history.describe(project.root, tree)
     after = job.after and lookup.find(job.after, near=agent).id
     return Draft(
         stored,
@@ -158,7 +192,14 @@ def draft(
         after=after,
         stats=tree.stats,
         left_out=tree.left_out,
+        repository=repository,
+        refresh=os.urandom(8).hex() if job.refresh else None,
     )
+
+
+def runs_named(stated: str | Sequence[str] | None, agent: Connection) -> Runs:
+    found = tuple(dict.fromkeys(lookup.find(x, near=agent).id for x in each_of(stated)))
+    return found[0] if len(found) == 1 else found or None
 
 
 def merged_settings(job: Job, project: Project, site: config.Site) -> Layer:
@@ -166,18 +207,6 @@ def merged_settings(job: Job, project: Project, site: config.Site) -> Layer:
     own = written.pop("on", {}).get(site.name, {})
     given = stated_inputs.from_the_root(layer_of(job), project.subfolder)
     return settings.merge(site.defaults, written, own, given)
-
-
-def _read_by_prepare(merged: Layer, subfolder: str, tree: Tree) -> tuple[str, ...]:
-    if not merged.get("prepare"):
-        return ()
-    words = command.fill(merged["prepare"], merged.get("parameters", {}))
-    sources = evidence.reached(words, script.main_file(words, subfolder), subfolder, tree)
-    parts = (part for word in words for part in (word, *word.replace("=", " ").split()))
-    named = (posixpath.normpath(posixpath.join(subfolder, part)) for part in parts)
-    text = b" ".join(sources.values()).decode(errors="replace") + " ".join(words)
-    variables = re.findall(r"\b[A-Z][A-Z\d_]*\b", text)
-    return tuple(sorted({*(x for x in (*sources, *named) if x in tree.code), *variables}))
 
 
 def check_parameters(given: Layer, merged: Layer) -> None:

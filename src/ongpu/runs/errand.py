@@ -18,7 +18,7 @@ from ongpu.schedulers.base import Placement
 
 def start(behalf: Proposal, name: str, op: str, arguments: Json, cpus: int, time: str) -> Handle:
     proposal = _proposal(behalf, name, cpus, time)
-    submit(Papers(proposal), {"errand.json": {"op": op, "with": arguments}}, None)
+    submit(Papers(proposal), {"errand.json": {"op": op, "with": arguments}}, {})
     return Handle(behalf.agent, proposal.run_id)
 
 
@@ -50,11 +50,13 @@ def _proposal(behalf: Proposal, name: str, cpus: int, time: str) -> Proposal:
 
 
 def answer(run: Handle, progress: Progress, patience: float | None = None) -> object:
-    """Waits, and then removes the run. Raises `TimeoutError` if it is still going by then."""
+    """Waits, and then removes the run. Raises `TimeoutError` if it is still queued by then."""
     try:
-        status = follow(run, _Relay(progress), logs=True, timeout=patience)
-        if not status.is_final:
-            raise TimeoutError
+        if patience:
+            status = follow(run, _Relay(progress), logs=False, timeout=patience, until_running=True)
+            if not (status.is_final or status.state == "running"):
+                raise TimeoutError
+        status = follow(run, _Relay(progress), logs=True)
         data = run.agent.read(f"runs/{run.id}/answer.json")
     finally:
         with contextlib.suppress(Error):

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ongpu.agent import store
-from ongpu.model.status import Status, group_of
+from ongpu.model.status import Runs, Status, group_of
 from ongpu.sites import home
 
 
@@ -15,7 +15,7 @@ class Entry(msgspec.Struct):
     project: str | None = None  # its root on this machine
     last: Status | None = None
     format: int = 1
-    from_run: str | None = None
+    from_run: Runs = None
     caller: str | None = None  # the hash of the API's token, if that submitted it
 
 

@@ -1,9 +1,7 @@
 """See to it that a run's inputs are on its site, before any GPU is held."""
 
-import hashlib
 import os
 import posixpath
-import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from ongpu.agent import repository
-from ongpu.agent.store import Json, Refusal, dumps
+from ongpu.agent import download, repository
+from ongpu.agent.store import Json, Refusal
 from ongpu.data import supply
 from ongpu.data.feed import Feed, Folder
 from ongpu.environments import activation
@@ -22,19 +20,15 @@ from ongpu.model.data import Source, is_under, source_of
 from ongpu.model.findings import Error, Finding, error, nearest, refuse, warning
 from ongpu.model.job import Environment
 from ongpu.model.progress import Progress
-from ongpu.model.units import counted, show_bytes
-from ongpu.runs import lookup
+from ongpu.model.units import counted, show_bytes, show_roughly
+from ongpu.runs import lookup, relay, versions
+from ongpu.runs.dependence import key_of
 from ongpu.runs.handle import Handle
 from ongpu.runs.proposal import Proposal
 from ongpu.runs.pull import CUT
 from ongpu.sites.connection import Connection
 
 _DATED = "with times"  # in a key, since the copies that format 1 made have lost their files' times
-_OF_THIS_MACHINE = re.compile(r"(\w+://([^/]*@)?(localhost|127\.|\[::1\]|0\.0\.0\.0)|file:|[/.~])")
-
-
-def key_of(*parts: object) -> str:
-    return hashlib.sha256(dumps(parts)).hexdigest()[:16]
 
 
 def with_inputs(proposal: Proposal, progress: Progress) -> Proposal:
@@ -43,9 +37,14 @@ def with_inputs(proposal: Proposal, progress: Progress) -> Proposal:
     return replace(proposal, inputs=tuple(placed))
 
 
-def state_of(agent: Connection, key: str) -> Json:
-    found: Json = agent.call("staged.state", key=key)
+def state_of(agent: Connection, key: str, checks_all: bool = False) -> Json:
+    found: Json = agent.call("staged.state", key=key, checks_all=checks_all)
     return found
+
+
+def _content_of(found: Json) -> str | None:
+    """A download's hash, or a repository's commit."""
+    return found.get("commit") or found.get("sha256")
 
 
 class _Input:
@@ -53,6 +52,7 @@ class _Input:
         self.proposal, self.agent, self.progress = proposal, proposal.agent, progress
         self.path, self.source = path, source
         self.name: str | None = None  # the key that follows from its source
+        self.before = proposal.draft.inputs_before.get(path, {})
         self.order: Json = {"label": str(source), "inner": "", "setting": None}
         self.order |= {"sha256": source.sha256, "extract": source.extract}
 
@@ -62,37 +62,72 @@ class _Input:
         if self.source.kind == "site":
             full = self.agent.call("machine.existing", path=self.source.where, key=self.path)
             return entry | {"key": key_of(full), "on_site": full, "inner": posixpath.basename(full)}
-        before = self.proposal.draft.inputs_before.get(self.path)
-        if before and (found := state_of(self.agent, before))["state"] == "ready":
-            self.order["key"] = before = found["key"]
-        else:
+        found: Json = {"state": "absent"}
+        if self.before:
+            found = state_of(self.agent, self.before["key"])
+        if found["state"] != "ready" or self.before.get("content") not in (
+            None,
+            _content_of(found),
+        ):
             found = getattr(self, f"_{self.source.kind}")()
-        if before not in (None, self.order["key"], self.name):
-            message = f"{self.path}: that run's copy is gone, and {self.source} has changed"
-            self.progress.notice(warning("data-changed", message))
+            self._insist_on_the_same(found)
         size = f"{counted(found['files'], 'file')}, {show_bytes(found['bytes'])}"
         self.progress.say(f"{self.path}: {size}, from {self.source}")
-        if found.get("moves"):
-            message = f"{self.source} is a branch, and stays as it was when it was first staged"
-            self.progress.notice(warning("data-changed", message, f'ref = "{found["commit"]}"'))
-        return entry | {"key": self.order["key"], "inner": found["inner"]}
+        return entry | {"key": found["key"], "inner": found["inner"], "content": _content_of(found)}
+
+    def _insist_on_the_same(self, found: Json) -> None:
+        """As the first run had, if this is a rerun."""
+        if self.source.kind in ("url", "git") and not self.source.sha256:
+            is_the_same = self.before.get("content") == _content_of(found)
+        else:
+            is_the_same = self.before.get("key") in (found["key"], self.name)
+        if self.before and not is_the_same:
+            message = f"{self.path}: that run's copy is gone, and {self.source} has changed"
+            changed = error("data-changed", message, "add --refresh, to take it as it is now")
+            if not self.proposal.force:
+                raise Error(changed)
+            self.progress.notice(changed.as_warning())
+
+    def _look_up(self, address: versions.Address, family: object, *version: object) -> Json | None:
+        """As `_look`, for what can move. Its latest copy will do while its version is the same."""
+        draft = self.proposal.draft
+        name = key_of(family, self.source.sha256, self.source.extract, *version)
+        latest = self.agent.call("latest.recall", name=name)
+        found = state_of(self.agent, latest["key"] if latest else name)
+        self.order |= {"family": key_of(family), "key": found["key"], "latest_of": name}
+        if found["state"] == "ready" and not draft.refresh:
+            site_first = bool(found.get("fetched_by_site"))
+            tag = versions.now(address, draft, self.agent, self.order["setting"], site_first)
+            if tag is None:
+                age = show_roughly(found["age_s"])
+                message = f"{self.source} does not answer, so its copy from {age} ago is used"
+                self.progress.notice(
+                    warning("old-copy", message, "check the address, if it has moved")
+                )
+            if tag is None or (tag and tag == found.get("tag")):
+                return found
+        if found["state"] != "absent":  # which stays, for the runs that have it
+            following = state_of(self.agent, key_of(name, found["key"], found["staged_at"]))
+            self.order |= {"key": following["key"], "follows": found["key"]}
+        self.progress.step(f"{self.path}: staging {self.source}")
+        return None
 
     def _look(self, family: object, *version: object) -> Json | None:
         """Names it. Returns its state if it is whole, and else says that staging begins."""
         own = (family, self.source.sha256, self.source.extract)
         self.name = key_of(*own, *version)
-        found = state_of(self.agent, self.name)
+        found = state_of(self.agent, self.name, bool(self.proposal.draft.refresh))
         self.order |= {"family": key_of(family), "key": found["key"]}
         if found["state"] == "ready":
             return found
-        again = "it has lost files, as in a scratch purge; " * (found["state"] == "damaged")
+        again = "it has lost files or was changed; " * (found["state"] == "damaged")
         self.progress.step(f"{self.path}: {again}staging {self.source}")
         return None
 
     def _let_the_site_try(self, address: str) -> None:
         """In a login shell and after `setup`, where its proxy is named."""
         site, stated = self.agent.site, self.proposal.software.stated
-        if not (site.ssh and _OF_THIS_MACHINE.match(address)):
+        if not (site.ssh and versions.OF_THIS_MACHINE.match(address)):
             lines = activation.before_a_job(self.agent.path(), Environment(setup=stated.setup))
             login = bool(site.ssh or site.scheduler)
             self.order["setting"] = {"lines": lines, "login": login, "variables": stated.variables}
@@ -110,17 +145,18 @@ class _Input:
         name = posixpath.basename(unquote(urlsplit(url).path)).strip(".\0")[-200:] or "download"
         self._let_the_site_try(url)
         # With a checksum, a link that has been signed anew is still the same file.
-        return self._look(name if self.source.sha256 else url) or self._stage(
-            None, url=url, inner=name
-        )
+        found = self._look(name) if self.source.sha256 else self._look_up(("url", url, ""), url)
+        may_be_a_page = download.names_a_page(url) or download.names_a_page(self.path)
+        return found or self._stage(None, url=url, inner=name, may_be_a_page=may_be_a_page)
 
     def _git(self) -> Json:
         url, ref = self.source.where, self.source.ref
         if ":" not in url:  # a folder of this machine
             url = os.path.normpath(self.proposal.draft.home / os.path.expanduser(url))
-        if found := self._look(url, ref):
-            return found
+        ref = self.before.get("content") or ref
         self._let_the_site_try(url)
+        if found := self._look_up(("git", url, ref or ""), url, ref):
+            return found
         try:
             if self.order["setting"]:
                 return self._stage(None, git=url, ref=ref)
@@ -185,6 +221,7 @@ class _Input:
                 else f"ongpu pull {run.id} shows them"
             )
             raise refuse("bad-data", f"{self.path}: {run.id} has no output {path}".strip(), fix)
+        relay.insist_on_unharmed(run.id, feed.harmed, self.proposal.force, self.progress)
         if feed.cut:
             fix = (
                 "name a whole file or folder of its outputs; or --force, to take these as they are"
@@ -206,6 +243,7 @@ class Outputs(Feed):
         self.agent, self.folder, self.outputs = run.agent, found["folder"], found["outputs"]
         self.manifest, self.inner = found["manifest"], found["inner"]
         self.stats = found["stats"]
+        self.harmed = [name for name in found["harmed"] if not path or is_under(name, path)]
         self.cut = [name for name in found["cut"] if not path or is_under(name, path)]
 
     def read(self, name: str, offset: int) -> Iterator[bytes]:

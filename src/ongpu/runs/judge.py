@@ -200,6 +200,8 @@ def _ended(record: Record, facts: Json, scheduler: Scheduler) -> dict[str, Any]:
         return {"state": "failed", "exit_code": cut_short, **_because([noted.finding])}
     elif ending.get("unfinished"):
         return {"state": "failed", **_because([losses.cut_off(ending)])}
+    elif ending.get("spoiled") and code == 0 and not stopped:
+        return {"state": "failed", **_because([msgspec.convert(ending["spoiled"], Finding)])}
     if code == 0 and (cause or stopped):
         code = TERMINATED
     if cause == "cancel":

@@ -59,7 +59,7 @@ def launch(proposal: Proposal, progress: Progress, detach: bool = False) -> Hand
 class _Ready:
     proposal: Proposal
     inherited: Json  # the documents that list what came with --from, from another site
-    start_from: str | None
+    start_from: dict[str, list[str]]  # and what comes from runs on this one
 
     def submit(self) -> None:
         proposal, earlier = self.proposal, self.proposal.draft.after
@@ -73,7 +73,7 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
 
     def prepare(one: Proposal) -> _Ready:
         voice = Progress() if one.rank else progress
-        inherited, start_from = _start_of(one, voice)
+        one, inherited, start_from = _start_of(one, voice)
         stated = one.draft.job.settings
         is_plain = not (stated.get("data") or stated.get("prepare") or one.draft.job.serves)
         one = code.with_code_sent(one, voice, is_plain and one.software.is_ready and not one.others)
@@ -82,7 +82,8 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
         from ongpu.runs import inputs, preparing, tooling  # slow to import
 
         one = inputs.with_inputs(one, voice)
-        due, has_tools = preparing.is_due(one), one.draft.job.serves
+        is_new = stated.get("prepare") and not one.software.is_ready
+        due, has_tools = is_new or preparing.is_due(one), one.draft.job.serves
         one = preparing.prepared(provide(one, voice, detach and not (due or has_tools)), voice)
         return _Ready(tooling.with_tools(one, voice), inherited, start_from)
 
@@ -98,14 +99,12 @@ def _made_ready(proposal: Proposal, progress: Progress, detach: bool) -> list[_R
     return [first, *(_like(first.proposal, other) for other in pending)]
 
 
-def _start_of(one: Proposal, progress: Progress) -> tuple[Json, str | None]:
-    if one.draft.job.from_run:
-        from ongpu.runs import relay  # slow to import
+def _start_of(one: Proposal, progress: Progress) -> tuple[Proposal, Json, dict[str, list[str]]]:
+    if not one.draft.job.from_run:
+        return one, {}, {}
+    from ongpu.runs import relay  # slow to import
 
-        if not one.takes_outputs_later:
-            return relay.outputs_of(one.draft.job.from_run, one.agent, progress)
-        relay.insist_on_one(Handle(one.agent, str(one.draft.after)).status())
-    return {}, None
+    return relay.start_of(one, progress)
 
 
 def _like(first: Proposal, other: _Ready) -> _Ready:

@@ -4,10 +4,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
+from ongpu.agent.store import Json
 from ongpu.model.findings import Error, Finding, nearest, refuse, warning
 from ongpu.model.status import Status, group_of
+from ongpu.project import git
 from ongpu.project.root import Project
 from ongpu.runs import index
 from ongpu.runs.handle import Handle, last_known
@@ -104,13 +107,35 @@ def _latest() -> tuple[str, str]:
     for run_id in index.latest_first(root):
         if site := _site_of(run_id):
             return run_id, site
-    # Another laptop may have started it.
+    # Another laptop may have started it. A folder's name alone does not show that.
     answers, failures = on_each_site(lambda a: a.call("runs.listing", latest=1, project=root.name))
-    found = [(f["created_at"], f["id"], site) for site, runs in answers.items() for f in runs]
-    if not found:
-        said = [finding.message for finding in failures.values()]
-        raise refuse("no-such-run", f"the project {root} has no run yet", "ongpu ls", said)
-    return max(found)[1:]
+    found = [(f, site) for site, runs in answers.items() for f in runs]
+    fix = "ongpu ls"
+    for facts, site in sorted(found, key=lambda pair: pair[0]["created_at"])[-1:]:
+        if _is_of(root, facts, site):
+            return facts["id"], site
+        fix = f"if you mean {facts['id']}, of another folder with that name, give its id"
+    said = [finding.message for finding in failures.values()]
+    raise refuse("no-such-run", f"the project {root} has no run yet", fix, said)
+
+
+def _is_of(root: Path, facts: Json, site: str) -> bool:
+    """It was started from the same path, a commit of this repository, or these very files."""
+    from ongpu.agent import files  # slow to import
+
+    entry = index.entry(facts["id"])
+    if entry and entry.project:
+        return entry.project == str(root)
+    with Connection(config.load(site)) as agent:
+        origin = agent.call("runs.origin", run_id=facts["id"])
+    if origin["folder"] == str(root):
+        return True
+    if commit := (facts["record"].get("git") or {}).get("commit"):
+        return git.has_commit(root, commit)
+    stored = (
+        (n, x) for n, (kind, x) in (origin["code"] or {}).items() if kind in ("file", "program")
+    )
+    return all(files.digest_of(str(root / name)) == digest for name, digest in stored)
 
 
 def _named(prefix: str) -> tuple[str, str]:

@@ -122,7 +122,7 @@ def _close(agent: Connection, scheduler: Scheduler, facts: Json, sighting: Sight
     last_sign = facts["heartbeat_at"] or facts["missed_at"] or facts["now"]
     overdue = facts["now"] - last_sign >= scheduler.late_files_s
     if not cause and (overdue or not facts["missed_at"]):
-        cause = scheduler.last_words(agent, run_id, job_id(facts, scheduler))
+        cause = scheduler.last_words(agent, facts, job_id(facts, scheduler))
     all_home = noted.certain and facts["record"].get("travels")
     if (
         cause

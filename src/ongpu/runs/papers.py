@@ -1,5 +1,6 @@
 """The scripts and documents that make up a run's folder."""
 
+import os
 import posixpath
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,6 +52,8 @@ class Papers:
             data=[one["key"] for one in run.inputs if not one["on_site"]],
             image=None if chosen.recipe else chosen.stated.image,
             only_docker=placed.runtimes == {"docker"},
+            takes_turns=bool(run.values),
+            replaces_its_shell=run.agent.machine.replaces_its_shell and self._is_remote,
         )
 
     @property
@@ -62,15 +65,44 @@ class Papers:
         return rendered | {"start.sh": self._start}
 
     @property
+    def _is_remote(self) -> bool:
+        return bool(self.run.agent.site.ssh or self.run.agent.site.scheduler)
+
+    def _in_the_copy(self, text: str) -> str:
+        job = self.run.draft.job
+        inputs = list(job.settings.get("data", ()))
+        return job.full_paths.in_the_copy(text, self._work, self.run.draft.code, inputs)
+
+    @property
+    def _inherited(self) -> dict[str, str | None]:
+        """The shell of the first run, also for a `rerun` from another."""
+        inherited = {} if self._is_remote else dict(self.run.draft.job.inherited)
+        for name in ("PATH", "PYTHONPATH"):
+            if value := inherited.get(name):
+                inherited[name] = ":".join(map(self._if_it_is_code, value.split(":")))
+        return inherited
+
+    def _if_it_is_code(self, folder: str) -> str:
+        moved = self._in_the_copy(folder)
+        inner = posixpath.relpath(moved, self._work) if moved != folder else None
+        return moved if inner and script.travels(inner, self.run.draft.code) else folder
+
+    @property
     def _start(self) -> str:
         chosen, recipe = self.run.software, self.run.software.recipe
+        paths = {name: tuple(map(self._in_the_copy, x)) for name, x in chosen.stated.paths.items()}
+        as_it_is = not (recipe or chosen.stated.image)
         return activation.start_script(
             self._root,
-            chosen.stated,
+            msgspec.structs.replace(chosen.stated, paths=paths),
             recipe.switch_on_under(self._root) if recipe else chosen.switch_on,
             self._variables,
             self._agent_words("contain") if chosen.stated.image and recipe else (),
             self._last_lines,
+            self._inherited,
+            activation.own_code_first(self._python, self.run.draft.job.packages)
+            if as_it_is
+            else "",
         )
 
     @property
@@ -115,7 +147,9 @@ class Papers:
             of="scale" if run.values else None,
             values=run.values,
             ticket=run.ticket,
-            secrets=fingerprints(run.secrets.values()),
+            secrets=fingerprints(
+                [*run.secrets.values(), *(os.environ.get(x, "") for x in job.inherited_secrets)]
+            ),
         )
 
     @property
@@ -129,6 +163,7 @@ class Papers:
     def documents(self) -> Json:
         found: Json = {"job.json": self.run.draft.job}
         found |= {"secrets.json": self.run.secrets} if self.run.secrets and self.scripts else {}
+        found |= {"git.json": self.run.draft.repository} if self.run.draft.repository else {}
         documents: Json = msgspec.to_builtins(found | {"run.json": self._record})
         return documents | {"plan.json": self._plan}
 
@@ -204,6 +239,7 @@ class Papers:
         if self.run.group and self.run.group.kind == "sweep":  # shown with its {names}
             values = {k: v for k, v in values.items() if k not in self.run.group.points[0]}
         words = command.fill(job.settings[key], values | {k: str(v) for k, v in built_in.items()})
+        words = list(map(self._in_the_copy, words))
         return script.runnable(words, job.subfolder, self.run.draft.code, self._python)
 
     @property
@@ -214,6 +250,7 @@ class Papers:
             share = gpus / max(gpus, len(placed.cards)) if gpus else 1
             cpus = max(1, int(self.run.agent.machine.cpus * share))
         known = {"name": launch.name, "procs": launch.procs, "distributed": launch.distributed}
+        known["lightning"] = self.run.draft.job.evidence.uses_lightning
         return known | {"gpus": gpus, "cpus": cpus, "python": self._python}
 
     @property
@@ -222,9 +259,12 @@ class Papers:
         own.pop(GPU_CHOICE, None)
         return {
             "PYTHONUNBUFFERED": "1",
-            **own,
+            **{name: self._in_the_copy(value) for name, value in own.items()},
+            "ONGPU_LAYER": f"{self._folder}/layer",
             "ONGPU_RUN_ID": self.run.run_id,
             "ONGPU_RUN_DIR": self._work,
+            # Or git would answer for a repository that happens to lie above the site's root.
+            "GIT_CEILING_DIRECTORIES": f"{self._root}/workspaces",
         }
 
     @property
@@ -271,10 +311,12 @@ class Papers:
             "tools": [f"{self._root}/envs/{key}" for key in self.run.tools],
             "limit_s": request.time_s,
             "after": self.run.draft.after if self.run.after_jobs else None,
-            # With no scheduler, a study's runs take turns, each held to its CPUs.
+            # A study's runs take turns, and with no scheduler each is held to its CPUs.
             "whatever_it_does": bool(self.run.values),
             "pins_cpus": bool(self.run.values and request.cpus and not scheduler.job_variable),
-            "starts_from": job.from_run if self.run.takes_outputs_later else None,
+            "starts_from": self.run.draft.after if self.run.takes_outputs_later else None,
+            "edited_since": self.run.edited_since,
+            "notes_reads": bool(self.run.prepares),
             "keeps_folders": bool(self.run.prepares),  # even empty ones
             "data": list(self.run.inputs),
             "in_place": bool(job.in_place),

@@ -5,12 +5,14 @@ then staged as an input.
 """
 
 import contextlib
+import re
 from dataclasses import replace
 
+import msgspec
 from msgspec.structs import replace as changed
 
 from ongpu.agent.staged import OWN_CACHES
-from ongpu.agent.store import Json
+from ongpu.agent.store import Json, loads
 from ongpu.data import supply
 from ongpu.launchers.evidence import Evidence
 from ongpu.model import command
@@ -19,11 +21,12 @@ from ongpu.model.job import Request
 from ongpu.model.progress import Progress
 from ongpu.model.status import Status
 from ongpu.model.units import counted
-from ongpu.runs import errand, index, reach, software
+from ongpu.runs import dependence, errand, index, reach, software, versions
 from ongpu.runs.code import with_code_sent
+from ongpu.runs.dependence import key_of
 from ongpu.runs.follow import follow
 from ongpu.runs.handle import Handle
-from ongpu.runs.inputs import Outputs, key_of, state_of, with_inputs
+from ongpu.runs.inputs import Outputs, state_of, with_inputs
 from ongpu.runs.papers import Papers
 from ongpu.runs.proposal import Proposal
 from ongpu.runs.provide import provide
@@ -35,20 +38,51 @@ from ongpu.sites.connection import Connection
 _KEPT = ("prepare", "parameters", "secrets", "environment", "data")
 
 
+def _words(proposal: Proposal) -> list[str]:
+    stated = proposal.draft.job.settings
+    return command.fill(stated["prepare"], stated.get("parameters", {}))
+
+
+def _first_key(proposal: Proposal) -> str:
+    """Of all that is known before it runs."""
+    job, chosen, words = proposal.draft.job, proposal.software, _words(proposal)
+    # What lies on the site can change at any time, and so counts by its sizes and times.
+    named = (x for word in words[1:] for x in re.findall(r"(?<![^\s=])(?:/[^\s/;'\"]+){2,}", word))
+    elsewhere = (x for x in named if not x.startswith((*job.full_paths.roots, "/dev/", "/proc/")))
+    places = [
+        ("path", x, "") for x in (*(one["on_site"] for one in proposal.inputs), *elsewhere) if x
+    ]
+    places += [("listing", chosen.prefix, "")] if chosen.prefix else []
+    on_the_site = [
+        versions.now(x, proposal.draft, proposal.agent, {"login": False}, True) for x in places
+    ]
+    inputs = [(one["path"], one.get("content") or one["key"]) for one in proposal.inputs]
+    stated = msgspec.to_builtins(changed(chosen.stated, variables={}))
+    lock = chosen.found and chosen.found["lock"]
+    software = (stated, chosen.recipe and chosen.recipe.key, lock, job.inherited.get("VIRTUAL_ENV"))
+    project = (job.folder or job.project, job.subfolder)
+    return key_of("prepare", project, words, inputs, on_the_site, software, proposal.travels)
+
+
 def _state(proposal: Proposal) -> tuple[str, bool]:
-    """Its key, and whether that is ready. What it reads or has rewritten is part of the key."""
-    job, code = proposal.draft.job, proposal.draft.code
-    words = command.fill(job.settings["prepare"], job.settings.get("parameters", {}))
-    variables = proposal.software.stated.variables
-    reads = [(x, code.get(x), variables.get(x)) for x in job.prepare_reads]
-    inputs = [(one["path"], one["key"]) for one in proposal.inputs]
-    key = key_of("prepare", job.project, job.subfolder, words, reads, inputs, proposal.travels)
+    """Its key, and whether that is ready. A change to what it has used leads to the next key."""
+    draft, agent = proposal.draft, proposal.agent
+    before = draft.inputs_before.get("")
+    if before and (found := state_of(agent, before["key"]))["state"] == "ready":
+        return found["key"], True
+    first = _first_key(proposal)
+    if draft.refresh:
+        agent.call("latest.note", name=first, value={"salt": draft.refresh})
+    key = key_of(first, (agent.call("latest.recall", name=first) or {}).get("salt"))
     while True:
-        found = state_of(proposal.agent, key)
-        now = {name: code.get(name, ("", ""))[1] for name in found.get("rewrote", ())}
-        if now == found.get("rewrote", {}):
+        found = state_of(agent, key)
+        variables = proposal.software.stated.variables
+        change = "used" in found and dependence.change(
+            found["used"], draft, variables, _words(proposal)
+        )
+        if not change:
             return found["key"], found["state"] == "ready"
-        key = key_of(key, now)
+        key = key_of(key, change)
 
 
 def is_due(proposal: Proposal) -> bool:
@@ -60,7 +94,7 @@ def prepared(proposal: Proposal, progress: Progress) -> Proposal:
         return proposal
     key, is_ready = _state(proposal)
     if is_ready:
-        progress.say("`prepare` has run here before")
+        progress.say("`prepare` has run here before, and nothing that it used has changed")
     else:
         try:
             _Preparation(proposal, key, progress).carry_out()
@@ -99,8 +133,7 @@ class _Preparation:
                 "copy": feed.folder if is_here else None,
                 "notes_caches": is_here and not job.travels,
             }
-            rewrote = {x: job.draft.code[x][1] for x in feed.manifest if x in job.draft.code}
-            order["notes"] = {"rewrote": rewrote}
+            order["notes"] = {"used": self._used(run, feed)}
             supply.stage(job.agent, order, feed, self.progress)
         finally:
             _remove(run)
@@ -108,6 +141,14 @@ class _Preparation:
         self.progress.say(
             f"`prepare` is done; later runs get its {counted(len(made), 'file')} and its caches"
         )
+
+    def _used(self, run: Handle, feed: Outputs) -> Json:
+        """Where it is not known which files it opened, all of them count."""
+        draft = self.job.draft
+        opened = loads(run.agent.read(f"runs/{run.id}/reads.json") or b"null")
+        names = draft.code.keys() & {*(draft.code if opened is None else opened), *feed.manifest}
+        given = dependence.given(draft, self.job.software.stated.variables, is_shell=True)
+        return given | {"files": {name: draft.code[name][1] for name in names}}
 
     def _as_a_run(self, agent: Connection, placed: Placement, own_caches: bool) -> Proposal:
         job = self.job.draft.job
@@ -166,7 +207,7 @@ class _Preparation:
         is_ours = True
         try:
             try:
-                submit(Papers(proposal), {}, None)
+                submit(Papers(proposal), {}, {})
             except Error:
                 if not run.agent.call("files.exists", paths=[f"runs/{run.id}"])[0]:
                     raise

@@ -12,11 +12,12 @@ from ongpu import schedulers
 from ongpu.agent.store import Json
 from ongpu.launchers import choice
 from ongpu.launchers.choice import Launch
+from ongpu.model import command
 from ongpu.model.data import source_of
 from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.job import Request
 from ongpu.model.patterns import output_rules
-from ongpu.model.status import Group, Ticket
+from ongpu.model.status import Group, Ticket, each_of
 from ongpu.model.units import parse_time, show_time
 from ongpu.runs import after, placing, script, software
 from ongpu.runs.draft import Draft
@@ -50,6 +51,7 @@ class Proposal:
     tools: tuple[str, ...] = ()  # the keys of Jupyter's environments
     prepares: Literal["own caches", "shared caches"] | None = None  # if it is the run of `prepare`
 
+    edited_since: tuple[str, ...] = ()  # files that win over the outputs that it takes later
     changes: Json | None = None  # its code, as it differs from what the site has
     ticket: Ticket | None = None
 
@@ -63,9 +65,7 @@ class Proposal:
     @property
     def takes_outputs_later(self) -> bool:
         """With --after and --from of one run, they are copied when this one starts."""
-        return bool(
-            self.draft.after and self.draft.after == self.draft.job.from_run and not self.travels
-        )
+        return self.draft.after in each_of(self.draft.job.from_run) and not self.travels
 
     @property
     def retries(self) -> int:
@@ -77,7 +77,10 @@ class Proposal:
     def findings(self) -> list[Finding]:
         unset = [
             error("bad-option", f"the secret {name} is not set in your shell", f"export {name}=...")
-            for name in self.draft.job.settings.get("secrets", ())
+            for name in (
+                *self.draft.job.settings.get("secrets", ()),
+                *self.draft.job.inherited_secrets,
+            )
             if name not in os.environ
         ]
         found = [
@@ -116,6 +119,18 @@ class Proposal:
             )
             fix = "set resume_command, unless the script looks for its checkpoint by itself"
             yield warning("no-resume-command", message + "checkpoint", fix)
+        elif self.retries:
+            varied = self.group.points[0] if self.group else {}
+            given = command.placeholders(settings["command"]) & {
+                *self.draft.job.set_parameters,
+                *varied,
+            }
+            for name in sorted(given - command.placeholders(settings["resume_command"])):
+                message = (
+                    f"resume_command has no {{{name}}}, so later attempts would lose its value"
+                )
+                fix = f"write {{{name}}} in resume_command; or --force, if the checkpoint has it"
+                yield error("bad-option", message, fix)
         if settings.get("stop_if_idle") and not (
             request.gpus or self.draft.job.serves == "notebook"
         ):

@@ -26,6 +26,7 @@ def provide(proposal: Proposal, progress: Progress, detach: bool) -> Proposal:
         except Error as problem:
             raise Error(failure.explain(problem.findings[0], chosen.needs.origin)) from None
         if waits_for:
+            _note_it(chosen, proposal)
             return replace(proposal, waits_for=waits_for)
         proposal = replace(
             proposal, software=software.choose(proposal.draft, proposal.agent, proposal.placed)
@@ -36,7 +37,13 @@ def provide(proposal: Proposal, progress: Progress, detach: bool) -> Proposal:
             if finding not in told and finding.code not in codes:
                 progress.notice(finding)
         told.update(proposal.findings)
+    _note_it(chosen, proposal)
     return proposal
+
+
+def _note_it(chosen: software.Software, proposal: Proposal) -> None:
+    if chosen.latest:
+        proposal.agent.call("latest.note", **chosen.latest)
 
 
 def _tell_what_it_has(built: software.Software, progress: Progress) -> None:

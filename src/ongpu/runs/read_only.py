@@ -1,4 +1,4 @@
-"""Whether a script failed because it wrote into an input, or beside one."""
+"""Whether a script failed because it wrote into its environment or an input, or beside one."""
 
 import re
 
@@ -13,6 +13,10 @@ def instead_of(found: Finding, agent: Connection, run_id: str) -> Finding | None
     said = " ".join(line for line in found.evidence if _REFUSED.search(line))
     if not said:
         return None
+    if re.search(r"/envs/[0-9a-f]{12}/env/", said):
+        message = "it tried to change its environment, which all runs share and is read-only"
+        fix = "make that change with `patches` or `post_install`; `pip install` works for one run"
+        return error("input-read-only", message, fix, found.evidence)
     for one in loads(agent.read(f"runs/{run_id}/plan.json") or b"{}").get("data", ()):
         # A command in a subfolder names it from there.
         last = re.escape(one["path"].rpartition("/")[2])

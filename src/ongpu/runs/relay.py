@@ -1,30 +1,59 @@
-"""`--from`: an earlier run's outputs, brought through this machine if it ran on another site."""
+"""`--from`: earlier runs' outputs, brought through this machine if they ran on another site."""
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from ongpu.agent.store import Json
-from ongpu.model.findings import Error, refuse, warning
+from ongpu.agent.store import Json, loads
+from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.progress import Progress
-from ongpu.model.status import Status
-from ongpu.model.tree import Code
+from ongpu.model.status import Status, each_of, group_of
+from ongpu.model.tree import Code, Stats
 from ongpu.model.units import counted
-from ongpu.runs import lookup
+from ongpu.runs import index, lookup
+from ongpu.runs.draft import Draft
+from ongpu.runs.handle import Handle
+from ongpu.runs.proposal import Proposal
 from ongpu.runs.receiving import Receiver, insist_on_room
 from ongpu.sites import home
 from ongpu.sites.connection import Connection
 from ongpu.sites.upload import upload
 
 
-def insist_on_one(source: Status) -> None:
-    if source.runs:
-        message = f"--from: {source.id} has many runs"
-        raise refuse("bad-option", message, f"name one, like --from {source.id}_0")
+def start_of(proposal: Proposal, progress: Progress) -> tuple[Proposal, Json, dict[str, list[str]]]:
+    """With the documents that list what is now in the site's store, and what to copy there."""
+    draft, to = proposal.draft, proposal.agent
+    taken: dict[str, tuple[Handle, Json]] = {}  # by name, the run that it comes from
+    for run_id in each_of(draft.job.from_run):
+        source, status = _source(run_id, to)
+        if proposal.takes_outputs_later and run_id == draft.after:
+            proposal = replace(proposal, edited_since=tuple(_edited_since(source, status, draft)))
+            continue
+        found = _outputs_of(source, status, proposal.force, progress)
+        names = found["outputs"].keys()
+        if own := sorted(names & _edited_since(source, status, draft)):
+            progress.say(f"your {', '.join(own[:5])} has changed since {source.id}, and so wins")
+            names -= set(own)
+        _insist_on_no_clash(
+            [(x, taken[x], (source, found)) for x in names & taken.keys()], proposal, progress
+        )
+        progress.say(f"starting with {counted(len(names), 'file')} from {source.id}")
+        taken |= dict.fromkeys(names, (source, found))
+    code: Code = {}
+    stats: Stats = {}
+    copied = {}
+    for source, found in {pair[0].id: pair for pair in taken.values()}.values():
+        marks = {name: found["outputs"][name] for name, pair in taken.items() if pair[0] is source}
+        if source.agent is to:
+            copied[source.id] = list(marks)
+        else:
+            brought = _bring(source, marks, to, progress)
+            code, stats = code | brought[0], stats | brought[1]
+    return proposal, {"inherited.json": code, "inherited-stats.json": stats} if code else {}, copied
 
 
-def outputs_of(run_id: str, to: Connection, progress: Progress) -> tuple[Json, str | None]:
-    """Either lists of files that are now in the site's store, or the id of a run on that site."""
+def _source(run_id: str, to: Connection) -> tuple[Handle, Status]:
     try:
         source = lookup.find(run_id, near=to)
         status = source.status()
@@ -33,12 +62,31 @@ def outputs_of(run_id: str, to: Connection, progress: Progress) -> tuple[Json, s
             raise
         message = f"it started from the outputs of {run_id}, which has been cleaned"
         raise refuse(problem.code, message, "name another run with --from") from None
-    insist_on_one(status)
+    if status.runs:
+        message = f"--from: {source.id} has many runs"
+        raise refuse("bad-option", message, f"name one, like --from {source.id}_0")
+    return source, status
+
+
+def _edited_since(source: Handle, status: Status, draft: Draft) -> set[str]:
+    """The project's files that are not what that run started with."""
+    began_with = loads(source.agent.read(f"runs/{source.id}/code.json") or b"{}")
+    entry = index.entry(group_of(source.id) or source.id)
+    is_of_this_project = bool(entry and entry.project == str(draft.home))
+    return {
+        name
+        for name, (_, written_ns) in draft.stats.items()
+        if name in draft.code
+        and draft.code[name][1] != began_with.get(name, ("", ""))[1]
+        and (is_of_this_project or written_ns / 1e9 > (status.submitted_at or 0))
+    }
+
+
+def _outputs_of(source: Handle, status: Status, force: bool, progress: Progress) -> Json:
     if not status.is_final:
         message = f"--from: {source.id} is {status.state}, so its outputs are not complete"
         raise refuse("run-is-live", message, f"ongpu wait {source.id}")
-    found = source.agent.call("outputs.to_hand_on", run_id=source.id)
-    names = found["outputs"]
+    found: Json = source.agent.call("outputs.to_hand_on", run_id=source.id)
     if found["torn"]:
         message = f"--from: {source.id} was cut off as it wrote these, so they are left out"
         fix = f"to take one as it is: --force --data NAME=run:{source.id}/NAME"
@@ -46,11 +94,47 @@ def outputs_of(run_id: str, to: Connection, progress: Progress) -> tuple[Json, s
     if found["unreadable"]:
         message = f"--from: some outputs of {source.id} cannot be read"
         raise refuse("not-pulled", message, "mend that on the site", found["unreadable"][:5])
-    if not names:
+    insist_on_unharmed(source.id, found["harmed"], force, progress)
+    if not found["outputs"]:
         progress.notice(warning("no-outputs", f"--from: {source.id} has no outputs"))
-    progress.say(f"starting with {counted(len(names), 'file')} from {source.id}")
-    if source.agent is to:
-        return {}, source.id
+    return found
+
+
+def insist_on_unharmed(run_id: str, harmed: list[str], force: bool, progress: Progress) -> None:
+    if harmed:
+        message = f"these outputs of {run_id} are gone or changed since it ended, as after a purge"
+        fix = "give your pulled copy with --data; or --force, to take them as they are"
+        _insist(error("data-changed", message, fix, harmed[:5]), force, progress)
+
+
+def _insist(problem: Finding, force: bool, progress: Progress) -> None:
+    if not force:
+        raise Error(problem)
+    progress.notice(problem.as_warning())
+
+
+_Origin = tuple[Handle, Json]
+
+
+def _insist_on_no_clash(
+    twice: list[tuple[str, _Origin, _Origin]], proposal: Proposal, progress: Progress
+) -> None:
+    def digest(name: str, origin: _Origin) -> object:
+        return origin[0].agent.call("files.digests", paths=[f"{origin[1]['work']}/{name}"])
+
+    differing = sorted(
+        f"{name}, of {first[0].id} and {second[0].id}"
+        for name, first, second in twice
+        if first[1]["outputs"][name][0] != second[1]["outputs"][name][0]
+        or digest(name, first) != digest(name, second)
+    )
+    if differing:
+        message = "--from: two runs have different outputs of one name"
+        fix = "take one run's with --data FOLDER=run:ID; or --force, and the later --from wins"
+        _insist(error("bad-option", message, fix, differing[:5]), proposal.force, progress)
+
+
+def _bring(source: Handle, names: Json, to: Connection, progress: Progress) -> tuple[Code, Stats]:
     with tempfile.TemporaryDirectory(dir=home.state()) as folder:
         progress.step(f"bringing them from {source.agent.site.name}")
         insist_on_room(Path(folder), source.id, names)
@@ -65,4 +149,4 @@ def outputs_of(run_id: str, to: Connection, progress: Progress) -> tuple[Json, s
             name: (path.stat().st_mode & 0o777, names[name][1]) for name, path in files.items()
         }
     code |= {name: ("link", target) for name, target in links.items()}
-    return {"inherited.json": code, "inherited-stats.json": stats} if code else {}, None
+    return code, stats

@@ -1,5 +1,6 @@
 """An earlier run as a new draft: the same code, settings and package versions."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from ongpu.model.status import Group, Record, group_of
 from ongpu.model.tree import Code, Stats
 from ongpu.project.root import Project
 from ongpu.runs import index, lookup, stated_inputs
-from ongpu.runs.draft import Before, Draft, Stored, check_parameters
+from ongpu.runs.draft import Before, Draft, Stored, check_parameters, runs_named
 from ongpu.runs.handle import Handle
 from ongpu.runs.judge import newer_format
 
@@ -45,11 +46,16 @@ def redraft(run: Handle, changes: Job) -> Draft:
     stored = msgspec.structs.replace(
         stored,
         settings=settings.merge(stored.settings, own, given),
-        from_run=changes.from_run or stored.from_run,
+        from_run=runs_named(changes.from_run, run.agent) or stored.from_run,
+        set_parameters=(*stored.set_parameters, *own.get("parameters", ()), *given["parameters"]),
     )
     if first.environment:
         locked = msgspec.convert(loads(lock), Lock) if lock else None
         before = Before("gpu" if first.request.gpus else "cpu", first.environment, locked)
+    pinned = {x["path"]: x for x in staged if x["path"] not in given["data"]}
+    if given["data"] or given["parameters"] or given["environment"]["variables"]:
+        pinned.pop("", None)  # what `prepare` made, which may depend on those
+    of_its_sweep = first.of == "sweep" and run.agent.read(f"runs/{group_of(run.id)}/git.json")
     entry = index.entry(group_of(run.id) or run.id)
     return Draft(
         stored,
@@ -57,8 +63,10 @@ def redraft(run: Handle, changes: Job) -> Draft:
         Path(entry.project) if entry and entry.project else Project.find().root,
         sent=True,
         stats=msgspec.convert(loads(stats or b"{}"), Stats),
-        before=before,
-        inputs_before={x["path"]: x["key"] for x in staged if x["path"] not in given["data"]},
+        before=None if changes.refresh else before,
+        inputs_before={} if changes.refresh else pinned,
+        repository=loads(run.agent.read(f"runs/{run.id}/git.json") or of_its_sweep or b"null"),
+        refresh=os.urandom(8).hex() if changes.refresh else None,
         after=changes.after and lookup.find(changes.after, near=run.agent).id,
     )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ongpu.model import command
 from ongpu.model.data import is_under
-from ongpu.model.findings import Finding, error, nearest, warning
+from ongpu.model.findings import Finding, error, nearest
 from ongpu.model.tree import Code, Tree
 from ongpu.project.root import Project
 
@@ -59,20 +59,7 @@ def absent(
         tree = Tree(tree.code | dict.fromkeys(inputs, ("link", "")), tree.read, tree.exists)
     main = main_file(words, subfolder)
     main = None if main and any(is_under(main, path) for path in inputs) else main
-    found = [problem] if main and (problem := _missing(main, words, subfolder, tree)) else []
-    named = (posixpath.normpath(posixpath.join(subfolder, w.rpartition("=")[2])) for w in words[1:])
-    left = [
-        path
-        for path in named
-        if tree.code and path != main and tree.exists(path) and not travels(path, tree.code)
-    ]
-    if left:
-        message = (
-            f"{', '.join(left)} is here but does not travel: it is ignored, or outside the project"
-        )
-        fix = f"if the job reads it, {how_to_ship(left[0], tree.code)}"
-        found.append(warning("file-not-shipped", message, fix))
-    return found
+    return [problem] if main and (problem := _missing(main, words, subfolder, tree)) else []
 
 
 def no_notebook(words: Sequence[str], main: str | None, tree: Tree) -> list[Finding]:

@@ -16,7 +16,7 @@ from ongpu.environments.recipe import Lock, Recipe
 from ongpu.model.findings import Finding
 from ongpu.model.job import Environment, Variant
 from ongpu.model.stack import Build, Fit, Gpu, Installed, numbers
-from ongpu.runs import target
+from ongpu.runs import dependence, target
 from ongpu.runs.draft import Draft
 from ongpu.schedulers.base import Placement
 from ongpu.sites.connection import Connection
@@ -33,6 +33,8 @@ class Software:
     recipe: Recipe | None = None  # None where nothing is built
     found: Json | None = None  # what the site says of the recipe's environment
     findings: tuple[Finding, ...] = ()
+    prefix: str | None = None  # of an environment that is taken as it is
+    latest: Json | None = None  # the note that makes this the current build
 
     @property
     def is_ready(self) -> bool:
@@ -81,18 +83,19 @@ class _Choice:
                 loaded,
                 self.draft.job.in_place,
                 travels=self.placed.travels,
+                project=self.draft.job.folder,
             )
-            software = self._as_before(first) or self._built(first)
+            software = self._as_before(first) or self._as_of_now(first)
         return replace(software, findings=(*findings, *software.findings))
 
     def _as_it_is(self, can_look: bool) -> Software:
-        stated, switch_on = self.stated, ""
+        stated, switch_on, prefix = self.stated, "", None
         if stated.use:
             beside = self.draft.home / stated.use  # such as the project's own .venv
             path = str(beside) if not self.agent.site.ssh and beside.exists() else stated.use
             prefix = self.agent.call("survey.existing", path=path)
             switch_on = activation.activate(prefix, False, stated.has_modules)
-        software = Software(stated, self.needs, switch_on)
+        software = Software(stated, self.needs, switch_on, prefix=prefix)
         may_have_one = switch_on or stated.has_modules or not self.login
         if not ((self.placed.request.gpus or self._uses_horovod) and can_look and may_have_one):
             return software
@@ -115,12 +118,45 @@ class _Choice:
         same = self._look(replace(recipe, known_key=before.key))
         if before.lock is None:  # it never started
             return same if same.is_ready else None
-        if same.found and msgspec.convert(same.found["lock"], Lock | None) == before.lock:
+        if not (same.found and msgspec.convert(same.found["lock"], Lock | None) == before.lock):
+            same = self._look(replace(recipe, lock=before.lock))
+        if same.is_ready or not before.lock.sources:
             return same
-        return self._look(replace(recipe, lock=before.lock))
+        from ongpu.runs import renewal  # slow to import
+
+        moved = renewal.moved_since(before.lock, recipe, self.draft, self.agent)
+        return replace(same, findings=(*same.findings, *moved))
+
+    def _as_of_now(self, recipe: Recipe) -> Software:
+        lines = recipe.needs.requirements
+        if not (
+            recipe.uses_code or self.stated.image or any(re.search(r"[/~$]", x) for x in lines)
+        ):
+            return self._built(recipe)
+        from ongpu.runs import renewal  # slow to import
+
+        recipe, latest, notes = renewal.as_of_now(recipe, self.draft, self.agent)
+        software = self._built(recipe)
+        return replace(software, latest=latest, findings=(*notes, *software.findings))
+
+    def _current(self, recipe: Recipe) -> Software:
+        """A change to what a build has used leads to the next key."""
+        while True:
+            software = self._look(recipe)
+            assert software.found
+            used, lines = software.found.get("used", {}), self.stated.post_install
+            is_checked = used and recipe.uses_code and not recipe.in_place
+            change = is_checked and dependence.change(
+                used, self.draft, self.stated.variables, lines
+            )
+            if not change:
+                return software
+            following = dependence.key_of(recipe.key, change)[:12]
+            earlier = msgspec.convert(software.found["lock"], Lock)
+            recipe = replace(recipe, known_key=following, earlier=earlier)
 
     def _built(self, recipe: Recipe) -> Software:
-        software = self._look(recipe)
+        software = self._current(recipe)
         if self.stated.image or (software.is_ready and not software.findings):
             return software
         assert software.found
@@ -128,12 +164,13 @@ class _Choice:
         if not software.is_ready:
             if software.found["lock"]:  # it will be built again as it was
                 return software
-            recipe = replace(recipe, fit=fitted.fit)
+            assert software.recipe
+            recipe = replace(software.recipe, fit=fitted.fit)
             return replace(software, recipe=recipe, findings=(*fitted.findings, *self._unpaired()))
         refused = any(finding.severity == "error" for finding in fitted.findings)
         if refused or fitted.fit in (Fit(), msgspec.convert(software.found["fit"], Fit)):
             return software
-        other = self._look(replace(recipe, fit=fitted.fit, refitted=True))
+        other = self._current(replace(recipe, fit=fitted.fit, refitted=True, earlier=None))
         return other if other.is_ready else replace(other, findings=tuple(fitted.findings))
 
     @property
@@ -158,7 +195,8 @@ class _Choice:
         named = fitting.stated(lines)
         if self.needs.indexes and (own := self.needs.indexes.pinned.get("torch")):
             lines.append(f"--index-url {own.url}")  # whose name says which CUDA it is built for
-        lines += [x for x in self.needs.constraints if fitting.stated([x]).keys() & named.keys()]
+        limits = (*self.needs.constraints, *self.needs.preferred)
+        lines += [x for x in limits if fitting.stated([x]).keys() & named.keys()]
         # What another package brought in counts too, now that it is known.
         for build in self._in_use(Installed.of(software.found.get("installed")).builds):
             libraries = any("cud" in finding.code for finding in software.findings)
@@ -181,7 +219,7 @@ class _Choice:
     def _look(self, recipe: Recipe) -> Software:
         found = self.agent.call("envs.state", key=recipe.key)
         ready = found["state"] == "ready"
-        if found["key"] != recipe.key:  # it has lost files, and runs are still using it
+        if found["key"] != recipe.key:  # it is damaged, and runs are still using it
             recipe = replace(recipe, known_key=found["key"])
         # An image's libraries may lie where only its entry point knows.
         findings = self._judge(found["installed"], not self.stated.image) if ready else []

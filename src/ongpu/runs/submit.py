@@ -4,7 +4,7 @@ import msgspec
 
 from ongpu import schedulers
 from ongpu.agent.store import Json
-from ongpu.model.findings import Error, error, refuse
+from ongpu.model.findings import Error, error
 from ongpu.runs import code, index
 from ongpu.runs.handle import Handle
 from ongpu.runs.papers import Papers
@@ -15,13 +15,17 @@ class Doubt(Error):
     """The run may be queued, so it must not be tried anywhere else."""
 
 
-def submit(papers: Papers, documents: Json, start_from: str | None) -> None:
+class _Withdrawn(Error):
+    """The run is known never to start."""
+
+
+def submit(papers: Papers, documents: Json, start_from: dict[str, list[str]]) -> None:
     """`documents` go into the run's folder besides its papers."""
     run, submission = Handle(papers.run.agent, papers.folder_name), papers.submission
     agent, scheduler = run.agent, papers.run.scheduler
     check = f"ongpu status {run.id}, before you run it again"
     try:
-        facts = agent.call(
+        answered = agent.call(
             "runs.launch",
             run_id=run.id,
             documents=documents | papers.documents,
@@ -32,30 +36,29 @@ def submit(papers: Papers, documents: Json, start_from: str | None) -> None:
             members=papers.members,
         )
     except Error as problem:
-        if problem.code not in UNREACHABLE:
+        if problem.code not in (*UNREACHABLE, "internal-error"):
             index.forget(run.id)
             raise
-        message = f"the connection broke while {run.id} was being submitted, so it may be queued"
-        raise Doubt(error(problem.code, message, check)) from None
+        message = f"{problem.findings[0].message}; {run.id} may be queued all the same"
+        raise Doubt(error(problem.code, message, check, problem.findings[0].evidence)) from None
     if not papers.scripts:  # a study, whose runs follow
         return
-    answer = msgspec.convert(facts["submitted"] or {"status": None, "out": "", "err": ""}, Answer)
+    answer = msgspec.convert(answered, Answer)
     try:
-        job = scheduler.job_id(answer) or _look_again(run, facts, answer)
+        job = scheduler.job_id(answer) or _look_again(run, bool(submission.batch), answer)
         for part in submission.batch.parts[1:] if submission.batch else ():
             job = _submit_part(run, scheduler.submit_part(submission, part, job), part)
-    except Error as problem:
-        if problem.code in UNREACHABLE:
-            raise Doubt(*problem.findings) from None
+    except _Withdrawn:
         raise
+    except Error as problem:
+        raise Doubt(*problem.findings) from None
 
 
-def _look_again(run: Handle, facts: Json, answer: Answer) -> str:
+def _look_again(run: Handle, is_a_sweep: bool, answer: Answer) -> str:
     """It may have been queued all the same: look before saying anything. Returns the job's id."""
     agent, scheduler = run.agent, schedulers.named(run.agent.site.scheduler)
     check = f"ongpu status {run.id}, before you run it again"
-    if facts["record"].get("group"):
-        facts = agent.call("runs.facts", run_id=f"{run.id}_0")
+    facts = agent.call("runs.facts", run_id=f"{run.id}_0" if is_a_sweep else run.id)
     seen, refusal = (
         scheduler.poll(agent, [facts], max_age=0),
         scheduler.refusal(answer, agent.site),
@@ -72,9 +75,9 @@ def _look_again(run: Handle, facts: Json, answer: Answer) -> str:
     if agent.call("cleaning.withdraw", run_id=run.id):
         index.forget(run.id)
         if refusal:
-            raise Error(refusal)
+            raise _Withdrawn(refusal)
         message = "the scheduler did not take the job, and nothing is queued"
-        raise refuse("submit-failed", message, "run it again", said)
+        raise _Withdrawn(error("submit-failed", message, "run it again", said))
     return job
 
 

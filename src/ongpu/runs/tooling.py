@@ -57,6 +57,7 @@ def _built(proposal: Proposal, needs: Needs, progress: Progress) -> str:
         proposal.draft,
         job=changed(own, evidence=type(job.evidence)()),
         before=None,
+        refresh=None,
         code={},
         findings=(),
     )

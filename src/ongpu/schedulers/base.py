@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from ongpu.agent import profiles
 from ongpu.agent.store import Json
 from ongpu.model.findings import Finding, warning
 from ongpu.model.inventory import Inventory, Node
@@ -66,15 +67,25 @@ class Submission:
     data: Sequence[str] = ()  # the keys of the staged inputs that do
     image: str | None = None  # for the scheduler to start
     only_docker: bool = False
+    takes_turns: bool = False  # it waits for the jobs of `after` to end, however they do
+    replaces_its_shell: bool = False
+
+    @property
+    def first_line(self) -> str:
+        """A login shell, or `module` would be missing. See `body` for the other case."""
+        return "#!/bin/bash\n" if self.replaces_its_shell else "#!/bin/bash -l\n"
 
     def comment(self) -> str:
         return f"# Runs: {printable(shlex.join(self.command))}".rstrip("\\") + "\n"
 
-    def body(self, number: str = '"$1"') -> str:
+    def body(self, number: str = '"$1"', in_a_login_shell: bool = False) -> str:
         """The end of a job script. `number` is the shell's word for which run of a sweep it is."""
+        words = [*self.supervisor]
+        if self.replaces_its_shell or in_a_login_shell:
+            words[:0] = [*profiles.login_shell('exec "$@"', self.replaces_its_shell), "bash"]
         return self.comment() + (
             "# ongpu's supervisor copies the code to work/, runs start.sh and records the result.\n"
-            f"exec {shlex.join(self.supervisor)}{f'_{number}' if self.batch else ''}\n"
+            f"exec {shlex.join(words)}{f'_{number}' if self.batch else ''}\n"
         )
 
 
@@ -140,7 +151,7 @@ class Scheduler(Protocol):
     ) -> dict[str, Sighting] | None:
         """By run id, in one query. None when the scheduler gives no answer."""
 
-    def last_words(self, agent: Connection, run_id: str, job_id: str | None) -> Cause | None:
+    def last_words(self, agent: Connection, facts: Json, job_id: str | None) -> Cause | None:
         """What became of a job that `poll` no longer shows."""
 
     def recorded(self, facts: Json) -> Sighting | None:

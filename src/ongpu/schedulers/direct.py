@@ -92,8 +92,7 @@ class Direct:
 
     def render(self, submission: Submission, site: Site) -> dict[str, str]:
         # Over ssh no profile has been read, and that is where CUDA's paths and proxies are set.
-        shell = "exec bash -lc 'exec \"$@\"' bash " if site.ssh else "exec "
-        script = "#!/bin/sh\n" + submission.body().replace("\nexec ", f"\n{shell}", 1)
+        script = "#!/bin/sh\n" + submission.body(in_a_login_shell=bool(site.ssh))
         if not submission.batch:
             return {"job.sh": script}
         *agent, _, folder = submission.supervisor
@@ -136,7 +135,7 @@ class Direct:
             if run["alive"]
         }
 
-    def last_words(self, agent: Connection, run_id: str, job_id: str | None) -> Cause | None:
+    def last_words(self, agent: Connection, facts: Json, job_id: str | None) -> Cause | None:
         return "node-failure"
 
     def recorded(self, facts: Json) -> Sighting | None:

@@ -165,7 +165,7 @@ class HTCondor:
             found |= {run["id"]: waiting for run in unmade if group_of(run["id"]) in names}
         return {run_id: sighting for run_id, sighting in found.items() if sighting}
 
-    def last_words(self, agent: Connection, run_id: str, job_id: str | None) -> Cause | None:
+    def last_words(self, agent: Connection, facts: Json, job_id: str | None) -> Cause | None:
         return None
 
     def recorded(self, facts: Json) -> Sighting | None:

@@ -43,7 +43,7 @@ def scripts(submission: Submission, site: Site) -> dict[str, str]:
     land = _LAND.format(agent=agent[2].rpartition("/")[2], run_id=run_id)
     found = {
         "job.sub": submission.comment() + "".join(f"{x}\n" for x in _lines(submission, site)),
-        "job.sh": land if submission.travels else f"#!/bin/bash -l\n{submission.body()}",
+        "job.sh": land if submission.travels else submission.first_line + submission.body(),
     }
     if submission.after:
         found["gate.sub"] = _GATE.format(run_id=submission.run_id)

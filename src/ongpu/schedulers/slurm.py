@@ -15,7 +15,7 @@ from ongpu.model.job import Request
 from ongpu.model.limits import Limit
 from ongpu.model.status import group_of
 from ongpu.model.units import show_roughly, show_time
-from ongpu.schedulers import slurm_inventory, slurm_queue, slurm_rights
+from ongpu.schedulers import slurm_inventory, slurm_options, slurm_queue, slurm_rights
 from ongpu.schedulers.base import Cause, Placement, Sighting, Submission, Trial, unused
 from ongpu.sites import remembered
 from ongpu.sites.config import Site
@@ -105,13 +105,7 @@ class Slurm:
         return found
 
     def spelt(self, request: Request, site: Site) -> tuple[Request, list[Finding]]:
-        findings = [
-            error(
-                "bad-option", f"--option {raw} is no option of sbatch", "write it like --exclusive"
-            )
-            for raw in request.options
-            if not raw.startswith("-")
-        ]
+        findings = list(slurm_options.faults(request.options))
         if not site.name_memory:
             findings += unused(request, f"{site.name} takes no amount of memory", "memory_mb")
             request = msgspec.structs.replace(request, memory_mb=None)
@@ -214,7 +208,8 @@ class Slurm:
             "account": request.account,
             "qos": request.qos,
             "constraint": "&".join(filter(None, (*features, request.constraint))),
-            "dependency": submission.after and ":".join(("afterok", *submission.after)),
+            "dependency": submission.after
+            and ":".join(("afterany" if submission.takes_turns else "afterok", *submission.after)),
             "kill-on-invalid-dep": submission.after and "yes",
             "array": submission.batch
             and _array(submission.batch.parts[0], submission.batch.parallel),
@@ -234,10 +229,9 @@ class Slurm:
             f"--chdir={quote(submission.folder)}",
             f"--output={quote(log)} --open-mode=append",
         ]
-        # A login shell, or `module` would be missing.
         head = "".join(f"#SBATCH {line}\n" for line in lines)
         body = submission.body("$((${1:-0} + SLURM_ARRAY_TASK_ID))")
-        return {"job.sh": f"#!/bin/bash -l\n{head}{body}"}
+        return {"job.sh": submission.first_line + head + body}
 
     def attach(self, started: Json, words: Sequence[str]) -> list[str]:
         job, node = started["slurm"]
@@ -300,18 +294,22 @@ class Slurm:
     ) -> dict[str, Sighting] | None:
         # An answer from before a submission says nothing of that job.
         after = max(run["submitted_at"] or run["created_at"] for run in runs)
-        found = agent.call(
-            "programs.ask_shared", argv=slurm_queue.SQUEUE, max_age=max_age, after=after
-        )
-        answer = msgspec.convert(found, Answer)
-        return slurm_queue.parse(answer.out) if answer.status == 0 else None
+        listed = ""
+        for cluster in {slurm_options.cluster_of(run) for run in runs}:
+            argv = [*slurm_queue.SQUEUE, *cluster]
+            found = agent.call("programs.ask_shared", argv=argv, max_age=max_age, after=after)
+            if (answer := msgspec.convert(found, Answer)).status != 0:
+                return None
+            listed += answer.out
+        return slurm_queue.parse(listed)
 
-    def last_words(self, agent: Connection, run_id: str, job_id: str | None) -> Cause | None:
+    def last_words(self, agent: Connection, facts: Json, job_id: str | None) -> Cause | None:
         if job_id is None:
             return None
         # With the name too, since ids wrap.
-        named = () if group_of(run_id) else ("--name", run_id)
-        answer = agent.ask("sacct", "-nXP", "-o", "State", "-j", job_id, *named)
+        named = () if group_of(facts["id"]) else ("--name", facts["id"])
+        cluster = slurm_options.cluster_of(facts)
+        answer = agent.ask("sacct", "-nXP", "-o", "State", "-j", job_id, *named, *cluster)
         return slurm_queue.CAUSES.get(next(iter(answer.out.split()), ""))
 
     def recorded(self, facts: Json) -> Sighting | None:
@@ -320,17 +318,20 @@ class Slurm:
 
     def cancel(self, agent: Connection, facts: Json) -> Finding | None:
         run_id, whole = facts["id"], bool(facts["members"])
+        cluster = slurm_options.cluster_of(facts)
         if whole or group_of(run_id):
-            answer = agent.ask(*slurm_queue.SQUEUE)
+            answer = agent.ask(*slurm_queue.SQUEUE, *cluster)
             ours = (
                 str(seen.id).partition("_")[0] if whole else str(seen.id)
                 for name, seen in slurm_queue.parse(answer.out).items()
                 if seen.state != "ended" and run_id in (name, group_of(name))
             )
             if jobs := sorted(set(ours)):
-                answer = agent.ask("scancel", "--quiet", *jobs)
+                answer = agent.ask("scancel", "--quiet", *cluster, *jobs)
         else:
-            answer = agent.ask("scancel", f"--user={agent.machine.uid}", f"--name={run_id}")
+            answer = agent.ask(
+                "scancel", f"--user={agent.machine.uid}", f"--name={run_id}", *cluster
+            )
         if answer.status == 0:
             return None
         message = f"Slurm did not take the cancellation; {run_id} stops by itself, or never starts"

@@ -59,6 +59,7 @@ class Machine(msgspec.Struct, frozen=True):
     agent: str
     user: str = ""
     cpus: int = 1
+    replaces_its_shell: bool = False  # in the user's start-up files
 
 
 class Connection:

@@ -1,44 +1,89 @@
 """A sweep's runs, in the order of one number."""
 
 import re
+from collections.abc import Iterator
+from shlex import quote
+from typing import Literal
 
 from msgspec.structs import replace as changed
 
-from ongpu.model.findings import refuse
+from ongpu.agent import metrics
+from ongpu.agent.store import Json
+from ongpu.model.findings import Finding, refuse, warning
 from ongpu.model.status import Status
 from ongpu.runs.handle import Handle
 
-_LESS_IS_BETTER = re.compile(
-    r"(?i)loss|perplexity|runtime|latency|(?<![a-z])(?<!per.)"
-    r"(err|errors?|time|seconds|r?mse|mae|mape|ppl|nll|[wc]er|fid)(?![a-z])"
+Direction = Literal["min", "max"]
+_LESS_IS_BETTER = (
+    r"loss|losses|perplexity|runtime|latency|err|errors?|time|seconds|duration|[rn]?mse|rmsle|mae"
+    r"|s?mape|ppl|nll|[wce]er|fid|kid|bpb|bpc|bpd|ce|bce|brier|lpips|ece|kl|kld|l1|l2|cost|regret"
 )
+_MORE_IS_BETTER = (
+    r"acc|accuracy|auc|auroc|auprc|f1|precision|recall|bleu|rouge|meteor|map|m?iou|dice|psnr|ssim"
+    r"|r2|reward|return|throughput|mcc|ndcg|mrr|sensitivity|specificity|pearson|spearman"
+)
+_TURNS_IT_ROUND = {"neg", "negative", "minus", "drop", "gap", "reduction", "improvement", "std"}
 
 
-def parse(metric: str) -> tuple[str, bool]:
-    """Its name or pattern, and whether less is better."""
+def parse(metric: str) -> tuple[str, Direction | None]:
+    """Its name or pattern, and which end is best, if that is known."""
     order, name = re.fullmatch(r"(?s)(?:(min|max):)?(.*)", metric).groups()  # type: ignore[union-attr]
+    key = metrics.split(name)[1]
     try:
-        groups = re.compile(name).groups if "(" in name else int(bool(name.strip()))
+        groups = re.compile(key).groups if "(" in key else int(bool(key.strip()))
     except re.error:
         groups = 0
     if groups != 1:
         message = f"--metric {metric}: that is no name, and no pattern with one group"
         raise refuse("bad-option", message, r"write it like val_loss, or 'score is (\S+)'")
-    return name, order == "min" if order else bool(_LESS_IS_BETTER.search(name))
+    if order:
+        return name, "min" if order == "min" else "max"
+    return name, _direction_of(key)
 
 
-def ranked(group: Handle, status: Status, metric: str) -> Status:
-    """Those that succeeded first, since a number from a run that crashed is only its last."""
-    name, least_first = parse(metric)
-    started = [run.id for run in status.runs or () if run.node]
-    found = group.agent.call("metrics.read", run_ids=started, metric=name)
-    runs = [changed(run, metric=found.get(run.id)) for run in status.runs or ()]
+def _direction_of(key: str) -> Direction | None:
+    """Only where the name's words all point one way."""
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", key).lower()
+    if re.search(r"per.s(ec(ond)?)?\b", parted):
+        return "max"
+    words = re.findall(r"[a-z]+\d*", parted)
+    stems = {*words, *(word.rstrip("0123456789") for word in words)}
+    less = any(re.fullmatch(_LESS_IS_BETTER, word) for word in stems)
+    more = any(re.fullmatch(_MORE_IS_BETTER, word) for word in stems)
+    if less == more or stems & _TURNS_IT_ROUND:
+        return None
+    return "min" if less else "max"
 
-    def place(run: Status) -> tuple[bool, bool, float]:
-        return (
-            run.state != "succeeded",
-            run.metric is None,
-            (run.metric or 0) * (2 * least_first - 1),
-        )
 
-    return changed(status, runs=tuple(sorted(runs, key=place)))
+def with_metrics(group: Handle, status: Status, metric: str) -> tuple[Status, list[Finding]]:
+    """Those that succeeded rank first, since a crashed run's number is only its last."""
+    name, direction = parse(metric)
+    started = [run.id for run in status.runs or (status,) if run.node]
+    found: dict[str, Json] = group.agent.call("metrics.read", run_ids=started, metric=name)
+
+    def measured(run: Status) -> Status:
+        own = found.get(run.id, {})
+        return changed(run, metric=own.get("value"), metric_source=own.get("source"))
+
+    notes = list(_doubts(status, name, found))
+    if not status.runs:
+        return measured(status), notes
+    runs = list(map(measured, status.runs))
+    if direction:
+        sign = 1 if direction == "min" else -1
+        runs.sort(key=lambda x: (x.state != "succeeded", x.metric is None, sign * (x.metric or 0)))
+    elif any(run.metric is not None for run in runs):
+        message = f"the runs are not ranked, since it is not known whether less {name} is better"
+        fix = f"ongpu status {status.id} --metric {quote(f'min:{name}')}; or max:"
+        notes.append(warning("no-metric", message, fix))
+    return changed(status, runs=tuple(runs)), notes
+
+
+def _doubts(status: Status, name: str, found: dict[str, Json]) -> Iterator[Finding]:
+    choices = list(dict.fromkeys(x for one in found.values() for x in one["choices"]))
+    if choices:
+        fix = f"ongpu status {status.id} --metric {quote(choices[-1])}, or another of them"
+        yield warning("no-metric", f"{name} could be any of these numbers", fix, choices[:10])
+    elif status.is_final and all(one["value"] is None for one in found.values()):
+        message = f"no run has a number for {name}, in its log or its JSON outputs"
+        yield warning("no-metric", message, f"ongpu status {status.id} --metric NAME")

@@ -23,7 +23,7 @@ MOST_RUNS = 200  # each is a submission of its own
 
 
 def points(given: Mapping[str, str | None], repeat: int) -> tuple[dict[str, str], ...]:
-    """Each size once, and then again, so that a slow hour does not fall on one of them."""
+    """A run to warm up. Then each size in turn, so that a slow hour does not fall on one."""
     listed = [axis for axis in AXES if "," in (given.get(axis) or "")]
     if len(listed) != 1:
         message = "give sizes for one of --gpus, --cpus, --nodes and --procs"
@@ -43,7 +43,8 @@ def points(given: Mapping[str, str | None], repeat: int) -> tuple[dict[str, str]
     if len(sizes) < 2 or len(sizes) * repeat > MOST_RUNS:
         message = f"a study has at least 2 sizes, and at most {MOST_RUNS} runs"
         raise refuse("bad-option", message, f"write it like --{axis} 1,2,4 --repeat 3")
-    return tuple({axis: size} for size in sorted(sizes, key=amount)) * repeat
+    each = tuple({axis: size} for size in sorted(sizes, key=amount))
+    return each[:1] + each * repeat
 
 
 def amount(size: str) -> int:
@@ -78,7 +79,7 @@ class Study:
         return propose(draft, self.agent, self.force, leader=self.host)
 
     def launch(self, progress: Progress, detach: bool) -> Handle:
-        largest, is_bare = self.sizes[-1], not self.agent.site.scheduler
+        largest = self.sizes[-1]
         if detach and largest.others:
             message = (
                 "runs on several hosts cannot wait their turn there, so this must stay with them"
@@ -87,6 +88,7 @@ class Study:
         for finding in dict.fromkeys(f for one in self.sizes for f in one.insist()):
             progress.notice(finding)
         whole = launch(replace(largest, group=self.group, others=()), progress)
+        self.draft = replace(self.draft, refresh=None)  # that has been done, for all of them
         before: Handle | None = None
         try:
             for number, point in enumerate(self.group.points):
@@ -94,9 +96,9 @@ class Study:
                     progress.step(f"waiting for {before.id}, since it has the hosts")
                     follow(before, Progress(), logs=False)
                 one = _numbered(self._proposal(point), f"{whole.id}_{number}", point)
-                if before and is_bare and not largest.others:
+                if before and not largest.others:  # side by side, they would slow each other
                     draft = replace(one.draft, after=before.id)
-                    one = replace(one, draft=draft, after_jobs=(before.id,))
+                    one = replace(one, draft=draft, after_jobs=self._jobs_before(whole))
                 progress.step(f"submitting {one.run_id}: {one.placed.request}")
                 before = launch(one, Progress())
         except (Error, KeyboardInterrupt):
@@ -104,6 +106,12 @@ class Study:
             progress.say(f"{whole.id} is cancelled, since not all of its runs were submitted")
             raise
         return whole
+
+    def _jobs_before(self, whole: Handle) -> tuple[str, ...]:
+        live = (run for run in whole.status().runs or () if not run.is_final)
+        if self.agent.site.scheduler:
+            return tuple(run.scheduler_id for run in live if run.scheduler_id)
+        return tuple(run.id for run in live)
 
 
 def _numbered(proposal: Proposal, run_id: str, point: dict[str, str]) -> Proposal:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from ongpu.model.status import Status
+from ongpu.model.findings import Finding, warning
+from ongpu.model.status import Group, Status
 from ongpu.studies.scale import amount
 
 WORTH = 0.7  # the least efficiency at which a size is still worth asking for
+MOST_EFFICIENT, MOST_SPREAD = 1.05, 0.5  # 100%, and the noise of timing; of a size's median
 NOUNS = {
     "gpus": "GPUs a node",
     "cpus": "CPUs a node",
@@ -29,6 +31,10 @@ class Row(msgspec.Struct, frozen=True):
     speedup: float | None = None
     efficiency: float | None = None
     gpu_hours: float | None = None
+
+
+def counted(group: Group, study: Status) -> list[Status]:
+    return [run for run in study.runs or () if not (group.warms_up and run.id == f"{study.id}_0")]
 
 
 def table(runs: Sequence[Status]) -> list[Row]:
@@ -52,10 +58,29 @@ def table(runs: Sequence[Status]) -> list[Row]:
     return rows
 
 
+def doubt(rows: Sequence[Row]) -> Finding | None:
+    """Why these times cannot say which size is worth asking for."""
+    known = [row for row in rows if row.efficiency and row.time_s]
+    for row in known if len(known) > 1 else ():
+        spread = (row.longest_s or 0) - (row.shortest_s or 0)
+        if row.runs < 2:
+            why, fix = "was timed only once", "--repeat 3"
+        elif (row.efficiency or 0) > MOST_EFFICIENT:
+            why = f"is faster than its size can explain ({row.efficiency:.0%})"
+            fix = "look for a cache, or for work that it skips; --option=--exclusive on Slurm"
+        elif spread > max(1, MOST_SPREAD * (row.time_s or 0)):
+            why = "took very different times, as on a node that others use"
+            fix = "--option=--exclusive on Slurm; or a larger --repeat"
+        else:
+            continue
+        return warning("no-verdict", f"no size is recommended: {row.size} {why}", fix)
+    return None
+
+
 def worth_asking(rows: Sequence[Row]) -> Row | None:
     """None until two sizes can be compared."""
     known = [row for row in rows if row.efficiency and row.time_s]
-    best = known[0] if len(known) > 1 else None
+    best = known[0] if len(known) > 1 and not doubt(rows) else None
     for row in known[1:]:
         if best and (row.efficiency or 0) >= WORTH and (row.time_s or 0) < (best.time_s or 0):
             best = row

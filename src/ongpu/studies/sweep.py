@@ -10,7 +10,7 @@ from msgspec.structs import replace as changed
 
 from ongpu import schedulers
 from ongpu.model import command, settings
-from ongpu.model.findings import Error, Finding, error, refuse, warning
+from ongpu.model.findings import Error, Finding, error, refuse
 from ongpu.model.job import Job
 from ongpu.model.progress import Progress
 from ongpu.model.status import Group
@@ -79,7 +79,8 @@ def proposals(
         raise refuse("bad-option", f"{name} is given by both --set and --vary", "keep one")
     try:
         job = replace(job, parameters={**job.parameters, **first})
-        return [as_sweep(one, group) for one in choosing.proposals(job, on, force, progress)]
+        found = choosing.proposals(job, on, force, progress, points=group.points)
+        return [as_sweep(one, group) for one in found]
     except Error as problem:
         ours = tuple(f"--set {name}:" for name in first)
         raise Error(
@@ -108,10 +109,6 @@ def as_sweep(proposal: Proposal, group: Group) -> Proposal:
     ):
         message = f"--vary {name}: `prepare` uses {{{name}}}, and runs only once for a sweep"
         notes.append(error("bad-option", message, "have `prepare` fetch what all the values need"))
-    if resume := proposal.retries and proposal.draft.job.settings.get("resume_command"):
-        for name in sorted(group.points[0].keys() - command.placeholders(resume)):
-            message = f"resume_command has no {{{name}}}, so later attempts are not given its value"
-            notes.append(warning("no-effect", message, f"write {{{name}}} in resume_command"))
     return replace(proposal, group=group).with_notes(notes)
 
 

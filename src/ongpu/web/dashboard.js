@@ -110,15 +110,21 @@ element("login").addEventListener("submit", (event) => {
 
 element("details").addEventListener("click", async ({ target }) => {
   const [action, run] = [target.dataset.action, currentRun()];
-  if (!action || (action === "cancel" && !confirm(`Cancel ${run}?`))) return;
+  // "Run again" asks too, since it takes the place of "Cancel" when a run ends.
+  if (!action || !confirm(target.dataset.question)) return;
   target.disabled = true;
   try {
-    const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    // The key is kept until an answer has come, so that a second click makes no second run.
+    const kept = `key of ${action} ${run}`;
+    sessionStorage[kept] ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
+    const headers = { "Idempotency-Key": sessionStorage[kept] };
     const made = await (await ask(`v1/runs/${run}/${action}`, { method: "POST", headers })).json();
+    delete sessionStorage[kept];
     if (made.id === run) show();
     else location.hash = `#/runs/${made.id}`;
   } catch (problem) {
-    Object.assign(element("refusal"), { hidden: false, textContent: problem.message });
+    const said = problem instanceof TypeError ? "No answer came. It is safe to try again." : problem.message;
+    Object.assign(element("refusal"), { hidden: false, textContent: said });
     target.disabled = false;
   }
 });

@@ -159,7 +159,14 @@ def log(run: str, the: The, stream: Literal["stdout", "stderr"], offset: int) ->
 
 def _top(status: Status) -> Markup:
     action = "rerun" if status.is_final else "cancel"
-    button = tag("button", "Run again" if status.is_final else "Cancel", data_action=action)
+    whole = f"all {len(status.runs):,} runs of {status.id}" if status.runs else status.id
+    question = f"Run {whole} again?" if status.is_final else f"Cancel {whole}?"
+    button = tag(
+        "button",
+        "Run again" if status.is_final else "Cancel",
+        data_action=action,
+        data_question=question,
+    )
     marks = {"data_final": status.is_final, "data_has_log": not status.runs}
     return tag("div", parts.title(status), button, class_="top", **marks)
 

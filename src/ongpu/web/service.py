@@ -1,10 +1,12 @@
 """What the server does for its callers, apart from HTTP."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ongpu.agent.store import Json
 from ongpu.model.findings import Error, Finding, choose_from, refuse
+from ongpu.model.fingerprints import Fingerprints, has
 from ongpu.model.job import Job
 from ongpu.model.progress import Progress
 from ongpu.model.status import Status, Ticket
@@ -19,6 +21,15 @@ from ongpu.web.uploads import Uploads
 
 LATEST = 100
 LIST_PATIENCE = 15
+
+
+def _insist_on_its_secrets(again: Proposal, run_id: str, declared: Fingerprints | None) -> None:
+    """The server's own variable of that name may be another account's key."""
+    job = again.draft.job
+    for name in (*job.settings.get("secrets", ()), *job.inherited_secrets):
+        if not has(declared, os.environ.get(name, "")):
+            message = f"{run_id} had the secret {name}, and this server does not have that value"
+            raise refuse("bad-option", message, f"ongpu rerun {run_id}, in a shell that has it")
 
 
 class Service:
@@ -73,9 +84,11 @@ class Service:
         def proposed() -> list[Proposal]:
             with self.lines.to(run_id) as first:
                 first.status()
+                declared = first.record().secrets
             if not isinstance(one := again(lookup.find(run_id), Job(), False, False), Proposal):
                 message = f"{run_id} is a scaling study, which is run again from a terminal"
                 raise refuse("bad-option", message, f"ongpu rerun {run_id}")
+            _insist_on_its_secrets(one, run_id, declared)
             return [one]
 
         return self._launch(

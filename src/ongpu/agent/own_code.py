@@ -1,0 +1,57 @@
+"""Find the project's packages that an environment also has, from an older copy of the project.
+
+The environment's Python runs this file alone, with a `NAME:IS_DECLARED:FOLDER` for each package.
+It prints the folders that must come first on PYTHONPATH.
+"""
+
+import importlib.util
+import os
+import re
+import sys
+from typing import List, Set
+
+
+def _files(top: str) -> Set[str]:
+    return {
+        os.path.relpath(os.path.join(parent, name), top)
+        for parent, _, names in os.walk(top)
+        for name in names
+        if name.endswith((".py", ".so"))
+    }
+
+
+def _is_another_copy(name: str, is_declared: bool, folder: str) -> bool:
+    found = importlib.util.find_spec(name)
+    places = found and (list(found.submodule_search_locations or ()) or [found.origin or ""])
+    theirs = os.path.realpath(places[0]) if places and places[0] and "/" in places[0] else None
+    if not theirs or theirs.startswith(os.path.realpath(os.environ["ONGPU_RUN_DIR"]) + "/"):
+        return False
+    is_installed = bool(re.search(r"/(site|dist)-packages/", theirs))
+    is_standard = theirs.startswith(os.path.realpath(os.path.dirname(os.__file__)) + "/")
+    if (is_installed and not is_declared) or (is_standard and not is_installed):
+        return False
+    here, there = _files(os.path.join(folder, name)), _files(theirs)
+    if 2 * len(here & there) < min(len(here), len(there)):  # only the name is the same
+        return False
+    compiled = sorted(one for one in there - here if one.endswith(".so"))
+    if compiled:
+        said = "ongpu: {} would come from {}, and the run's copy lacks its compiled {}\n"
+        fix = "ongpu: list the project's packages, with `-e .`; or run it there with --in-place\n"
+        sys.stderr.write(said.format(name, theirs, compiled[0]) + fix)
+        sys.exit(125)
+    if os.environ.get("NODE_RANK", "0") == "0":
+        sys.stderr.write("ongpu: {} comes from the run's copy, and not {}\n".format(name, theirs))
+    return True
+
+
+def main(packages: List[str]) -> None:
+    first = []
+    for name, is_declared, inner in (one.split(":", 2) for one in packages):
+        folder = os.path.normpath(os.path.join(os.environ["ONGPU_RUN_DIR"], inner))
+        if _is_another_copy(name, bool(is_declared), folder) and folder not in first:
+            first.append(folder)
+    sys.stdout.buffer.write(b"\nongpu-first:" + os.fsencode(":".join(first)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[2:])

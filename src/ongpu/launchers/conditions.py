@@ -1,0 +1,225 @@
+"""Whether a command meets the conditions under which its code makes a call.
+
+Only the conditions themselves count: the options that they test, and whether they look for a
+launcher. A word elsewhere in the command or the code proves nothing.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+_OF_A_LAUNCHER = re.compile(
+    r"(?<![A-Z_])(LOCAL_)?RANK\b|WORLD_SIZE|device_count|is_initialized|is_torchelastic|TF_CONFIG"
+    r"|SLURM_(PROCID|NTASKS)|OMPI_|MASTER_ADDR|COORDINATOR|list_physical_devices"
+)
+_COMPARED: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+}
+UNKNOWN, FOLLOWS_THE_LAUNCHER = object(), object()
+Verdict = Literal["always", "met", "unmet"]
+Test = tuple[ast.expr, bool]  # and the value that it must have
+
+
+class Site(NamedTuple):
+    """Where something stands in the code."""
+
+    node: ast.AST
+    tests: tuple[Test, ...]
+    function: str | None
+
+
+def sites(module: ast.Module) -> Iterator[Site]:
+    pending = [Site(module, (), None)]
+    for site in pending:
+        yield site
+        node, tests, function = site
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+            function = node.name
+        for field, value in ast.iter_fields(node):
+            own = tests
+            if (
+                isinstance(node, ast.If | ast.IfExp)
+                and field != "test"
+                and "__name__" not in ast.dump(node.test)
+            ):
+                own += ((node.test, field == "body"),)
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    pending.append(Site(child, own, function))
+                if isinstance(child, ast.If) and (side := _returning_side(child)) is not None:
+                    own += ((child.test, not side),)
+
+
+def _returning_side(node: ast.If) -> bool | None:
+    for side, body in ((True, node.body), (False, node.orelse)):
+        if any(isinstance(x, ast.Return) for one in body for x in ast.walk(one)):
+            return side
+    return None
+
+
+def _name_of(node: ast.AST) -> str | None:
+    """The last part of `args.ddp`, `cfg["ddp"]` or `is_ddp()`."""
+    if isinstance(node, ast.Call):
+        is_a_lookup = _name_of(node.func) == "get" and node.args
+        return _name_of(node.args[0] if is_a_lookup else node.func)
+    if isinstance(node, ast.Subscript):
+        return _name_of(node.slice)
+    if isinstance(node, ast.Constant):
+        return str(node.value)
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
+
+
+def _literal(text: str) -> object:
+    known = {"true": True, "yes": True, "false": False, "no": False, "null": None}
+    return int(text) if re.fullmatch(r"-?\d{1,9}", text) else known.get(text.lower(), text)
+
+
+def _options(arguments: Sequence[str]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for word, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+        name, has_a_value, value = word.partition("=")
+        if has_a_value or word.startswith("-"):
+            given = value if has_a_value else "true" if re.match(r"-\D", following) else following
+            found[re.split(r"[.+]", name.lstrip("-"))[-1].replace("-", "_")] = _literal(given)
+    return found
+
+
+class Conditions:
+    def __init__(self, modules: Sequence[ast.Module], arguments: Sequence[str]) -> None:
+        self.given = _options(arguments)
+        self.defaults: dict[str, ast.expr] = {}
+        self.assigned: dict[str, list[tuple[ast.expr, Site]]] = {}
+        self.calls: dict[str | None, list[Site]] = {}
+        for site in (site for module in modules for site in sites(module)):
+            self._note(site)
+
+    def _note(self, site: Site) -> None:
+        node = site.node
+        if isinstance(node, ast.Call):
+            self.calls.setdefault(_name_of(node.func), []).append(site)
+            if _name_of(node.func) == "add_argument":
+                self._note_an_option(node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self.assigned.setdefault(_name_of(target) or "", []).append((node.value, site))
+        elif isinstance(node, ast.Return) and node.value and site.function:
+            self.assigned.setdefault(site.function, []).append((node.value, site))
+
+    def _note_an_option(self, call: ast.Call) -> None:
+        flags = [str(x.value) for x in call.args if isinstance(x, ast.Constant)]
+        names = [
+            x.lstrip("-").replace("-", "_") for x in sorted(flags, key=lambda x: x[:2] != "--")
+        ]
+        stated = {keyword.arg: keyword.value for keyword in call.keywords}
+        name = _name_of(stated["dest"]) if "dest" in stated else next(iter(names), None)
+        action = _name_of(stated["action"]) if "action" in stated else None
+        switch = {"store_true": True, "store_false": False}.get(action or "")
+        given = [self.given[one] for one in names if one in self.given]
+        if name and given:
+            self.given[name] = given[0] if switch is None else switch
+        elif name:
+            unstated = ast.Constant(None if switch is None else not switch)
+            self.defaults.setdefault(name, stated.get("default", unstated))
+
+    def verdict(self, site: Site, above: tuple[str, ...] = ()) -> Verdict:
+        """One condition must be known to hold, and none known not to."""
+        held = [self._holds(test, wanted, ()) for test, wanted in site.tests]
+        callers = (
+            self.calls.get(site.function, [])
+            if site.function and site.function not in above
+            else []
+        )
+        is_followed = len(above) < 4 and len(callers) < 10
+        reached = {self.verdict(x, (*above, site.function or "")) for x in callers if is_followed}
+        if False in held or (
+            reached == {"unmet"} and (True not in held or self._is_ruled_out(callers))
+        ):
+            return "unmet"
+        if True in held or ("met" in reached and "always" not in reached):
+            return "met"
+        return "unmet" if held else "always"
+
+    def _is_ruled_out(self, callers: Sequence[Site]) -> bool:
+        return all(False in [self._holds(*test, ()) for test in one.tests] for one in callers)
+
+    def _holds(self, test: ast.expr, wanted: bool, above: tuple[str, ...]) -> bool | None:
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            return self._holds(test.operand, not wanted, above)
+        if isinstance(test, ast.BoolOp):
+            parts = [self._holds(one, wanted, above) for one in test.values]
+            needs_all = isinstance(test.op, ast.And) == wanted
+            if needs_all:
+                return False if False in parts else True if True in parts else None
+            return True if True in parts else None if None in parts else False
+        value = self._value(test, above)
+        if value is UNKNOWN:
+            return None
+        return value is FOLLOWS_THE_LAUNCHER or bool(value) == wanted
+
+    def _value(self, node: ast.expr, above: tuple[str, ...]) -> Any:
+        if isinstance(node, ast.BoolOp) or (
+            isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+        ):
+            either = [self._holds(node, wanted, above) for wanted in (True, False)]
+            return (
+                FOLLOWS_THE_LAUNCHER if all(either) else UNKNOWN if either[0] is None else either[0]
+            )
+        if _OF_A_LAUNCHER.search(ast.unparse(node)):
+            return FOLLOWS_THE_LAUNCHER
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            if isinstance(node, ast.Compare):
+                return self._compared(node, above)
+            return self._value_of_a_name(_name_of(node) or "", above)
+
+    def _compared(self, node: ast.Compare, above: tuple[str, ...]) -> Any:
+        sides = [self._value(side, above) for side in (node.left, node.comparators[0])]
+        for special in (FOLLOWS_THE_LAUNCHER, UNKNOWN):
+            if any(side is special for side in sides):
+                return special
+        try:
+            return _COMPARED[type(node.ops[0])](*sides)
+        except TypeError:
+            return UNKNOWN
+
+    def _value_of_a_name(self, name: str, above: tuple[str, ...]) -> Any:
+        """An assignment that is made wins over the option of that name."""
+        values = []
+        for value, site in (
+            self.assigned.get(name, [])[:10] if name not in above and len(above) < 4 else ()
+        ):
+            inner = (*above, name)
+            held = [self._holds(test, wanted, inner) for test, wanted in site.tests]
+            is_ruled_out = False in held or self._is_never_called(site, inner)
+            if not is_ruled_out and (found := self._value(value, inner)) is not UNKNOWN:
+                follows = any(
+                    self._value(test, inner) is FOLLOWS_THE_LAUNCHER for test, _ in site.tests
+                )
+                values.append(
+                    FOLLOWS_THE_LAUNCHER if follows else UNKNOWN if None in held else found
+                )
+        if any(value is FOLLOWS_THE_LAUNCHER for value in values):
+            return FOLLOWS_THE_LAUNCHER
+        if name in self.given:
+            return self.given[name]
+        if values:
+            return values[0] if all(value == values[0] for value in values) else UNKNOWN
+        is_an_option = name in self.defaults and above.count(name) < 2
+        return self._value(self.defaults[name], (*above, name)) if is_an_option else UNKNOWN
+
+    def _is_never_called(self, site: Site, above: tuple[str, ...]) -> bool:
+        callers = self.calls.get(site.function, [])[:10] if site.function else []
+        held = ([self._holds(*test, above) for test in one.tests] for one in callers)
+        return bool(callers) and all(False in one for one in held)

@@ -1,0 +1,136 @@
+"""The files of a project that a command leads to: its scripts, their imports and their configs.
+
+Nothing is run. It errs toward more, since a file that is passed over could change a result unseen.
+"""
+
+import contextlib
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ongpu.model.text import LARGEST
+from ongpu.model.tree import Tree
+
+MOST_FILES, MOST_FILES_ON_A_SITE, LARGEST_CONFIG = 400, 12, 100_000
+THE_COMMAND = "the command"
+CONFIGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin")
+_SCRIPTS = (".py", ".sh", ".bash", ".ipynb", ".sbatch", ".slurm", "Makefile")
+_IMPORTS = re.compile(r"(?m)^\s*(?:from +([\w.]+) +import +(\([^)]*|[^#\n]*)|import +([^#\n]+))")
+Sources = dict[str, str]  # by path, each one's text less its lines of comment
+
+
+def module_files(modules: Sequence[str], roots: Sequence[str]) -> Iterator[str]:
+    """With those of the packages above them, which Python runs first."""
+    for root in roots:
+        for parts in (module.split(".") for module in modules):
+            for depth in range(len(parts), 0, -1):
+                stem = posixpath.normpath(posixpath.join(root, *parts[:depth]))
+                yield from (f"{stem}.py", f"{stem}/__init__.py")
+
+
+def imported(path: str, text: str, roots: Sequence[str]) -> Iterator[str]:
+    for package, members, plain in _IMPORTS.findall(text):
+        names = re.findall(r"(?:^|[,(])\s*([\w.]+)", members or plain)
+        base = package.lstrip(".")
+        modules = [base, *(f"{base}.{name}".lstrip(".") for name in names)]
+        if dots := len(package) - len(base):
+            above = posixpath.normpath(posixpath.join(path, *[".."] * dots))
+            yield from module_files(modules, [above])
+        else:
+            yield from module_files([module for module in modules if module], roots)
+
+
+def is_python(path: str, text: str) -> bool:
+    return path.endswith((".py", ".ipynb")) or bool(re.match(r"#!.*python", text))
+
+
+def words_in(path: str, text: str) -> Iterator[re.Match[str]]:
+    """What could be a file's name, as group 1: Python's strings, and any word of other files."""
+    if is_python(path, text):
+        return re.finditer(r"""["']((?<=")[^"\n]{1,300}(?=")|(?<=')[^'\n]{1,300}(?='))["']""", text)
+    return re.finditer(r"""([^\s"'`=,;:()<>|&\[\]]{1,300})""", text)
+
+
+def sources(
+    commands: Iterable[Sequence[str]], subfolder: str, tree: Tree, roots: Sequence[str] = ()
+) -> Sources:
+    """`roots` are further folders that modules are imported from."""
+    commands = list(commands)
+    found = {THE_COMMAND: "\n".join(" ".join(words) for words in commands)}
+    bases = list(dict.fromkeys([subfolder, ".", "src", *roots]))
+    pending = [
+        posixpath.normpath(posixpath.join(subfolder, x)) for words in commands for x in words
+    ]
+    pending = [x for x in pending if _is_a_source(x, tree)]
+    pending += _named_in(THE_COMMAND, found[THE_COMMAND], bases, tree)
+    for path in pending:
+        if len(found) > (MOST_FILES if tree.code else MOST_FILES_ON_A_SITE):
+            break
+        if path not in found and (text := _text_of(path, tree)) is not None:
+            found[path] = text
+            bases += [
+                x for x in [posixpath.dirname(path)] if x not in bases and _is_run(path, found)
+            ]
+            pending += _named_in(path, text, bases, tree)
+    return found
+
+
+def _is_run(path: str, found: Sources) -> bool:
+    """A script's own folder is where Python looks first."""
+    name = posixpath.basename(path)
+    return any(name in text for one, text in found.items() if not is_python(one, text))
+
+
+def _is_a_source(path: str, tree: Tree) -> bool:
+    kind = tree.code.get(path, ("",))[0]
+    if not tree.code:
+        return path.endswith(_SCRIPTS)
+    return kind == "program" or (
+        path.endswith(_SCRIPTS + CONFIGS) and bool(kind or tree.why_left_out(path))
+    )
+
+
+def _named_in(path: str, text: str, bases: Sequence[str], tree: Tree) -> list[str]:
+    places = [*bases, posixpath.dirname(path)]
+    words = {match[1] for match in words_in(path, text)}
+    words |= {part for word in words for part in word.split()}
+    words = {re.sub(r"^.*[$}][^/]*/|^/", "", word) for word in words if "." in word or "/" in word}
+    named = [posixpath.normpath(posixpath.join(base, x)) for x in sorted(words) for base in places]
+    modules = re.findall(r"""(?:-m["', ]+|_target_: *["']?|import_module\(["'])([\w.]+)""", text)
+    named += module_files([*modules, *(f"{x}.__main__" for x in modules)], bases)
+    named += imported(path, text.replace(";", "\n").replace(" -c ", "\n"), bases)
+    if re.search(r"\bhydra\.main\b", text):
+        named += [name for name in tree.code if name.endswith((".yaml", ".yml"))]
+    if not is_python(path, text):
+        named += _of_programs(text, bases, tree)
+    return [name for name in dict.fromkeys(named) if name != path and _is_a_source(name, tree)]
+
+
+def _of_programs(text: str, bases: Sequence[str], tree: Tree) -> Iterator[str]:
+    """`make`, and the project's own console scripts."""
+    first_words = set(re.findall(r"(?m)^\s*([\w-]+)(?!\S)", text))
+    if "make" in first_words:
+        yield posixpath.normpath(f"{bases[0]}/Makefile")
+    for listing in ("pyproject.toml", "setup.py", "setup.cfg"):
+        if listing in tree.code and first_words - {"python", "python3", "bash", "sh"}:
+            stated = (tree.read(listing, LARGEST_CONFIG) or b"").decode(errors="replace")
+            for name, module in re.findall(r"""([\w-]+)"? *= *["']?([\w.]+):\w+""", stated):
+                yield from module_files([module], bases) if name in first_words else ()
+
+
+def _text_of(path: str, tree: Tree) -> str | None:
+    most = (
+        LARGEST_CONFIG
+        if path.endswith(CONFIGS)
+        else LARGEST * (50 if path.endswith(".ipynb") else 1)
+    )
+    data = tree.read(path, most + 1)
+    if data is None or len(data) > most or b"\0" in data[:1000]:
+        return None
+    text = data.decode("utf-8-sig", "replace")
+    if path.endswith(".ipynb"):
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            cells = (x["source"] for x in json.loads(text)["cells"] if x["cell_type"] == "code")
+            text = "\n".join("".join(cell) for cell in cells)
+    return re.sub(r"(?m)^[ \t]*#(?!!).*", "", text)

@@ -1,0 +1,94 @@
+"""As much of a repository as lets a script ask git for its commit, its branch and its changes."""
+
+import base64
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from ongpu.agent import logins
+from ongpu.agent.store import Json
+from ongpu.model import credentials
+from ongpu.model.findings import refuse
+from ongpu.model.tree import Tree
+from ongpu.project import git
+
+MOST_COMMITS, LARGEST_BLOB, MOST_BLOBS = 5000, 1 << 20, 2000
+
+
+def _git(top: Path, *words: str, given: str = "") -> bytes:
+    done = subprocess.run(
+        ["git", "--no-optional-locks", *words], cwd=top, input=given.encode(), capture_output=True
+    )
+    if done.returncode and done.stderr:
+        message = f"the code asks git about its repository, and git fails in {top}"
+        raise refuse("git-failed", message, "git fsck", os.fsdecode(done.stderr).splitlines()[:3])
+    return done.stdout
+
+
+def _lines(top: Path, *words: str) -> list[str]:
+    return os.fsdecode(_git(top, *words)).split("\0" if "-z" in words else "\n")[:-1]
+
+
+def describe(root: Path, tree: Tree) -> Json:
+    """Of a project that has a commit. No content goes with it that would not travel anyway."""
+    top = git.top(root) or root
+    prefix = "" if top == root else f"{root.relative_to(top).as_posix()}/"
+    commit, folder, branch = _lines(
+        top, "rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
+    )
+    history = [x.split() for x in _lines(top, "rev-list", "--parents", f"-{MOST_COMMITS}", "HEAD")]
+    commits = {one[0] for one in history}
+    asked = ("for-each-ref", "--format=%(refname) %(objectname) %(*objectname)")
+    refs = {x[0]: x[1] for x in map(str.split, _lines(top, *asked)) if x[-1] in commits}
+    status = _lines(top, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    changed = {line[3:] for line in status if not line.startswith("??")}
+    untracked = (line[3:].removeprefix(prefix) for line in status if line.startswith("??"))
+    index = _lines(top, "ls-files", "--stage", "-z")
+    listed = [re.split(r"\s+", x, maxsplit=4) for x in _lines(top, "ls-tree", "-rtl", "-z", "HEAD")]
+
+    def may_travel(name: str) -> bool:
+        is_private = credentials.is_named_so(name) or credentials.is_a_dotenv(name)
+        is_gone = not (os.path.lexists(top / name) or is_private or tree.holds_back(name))
+        return not prefix and (name in tree.code or is_gone)
+
+    objects = {*commits, *refs.values(), folder, *(x[2] for x in listed if x[1] == "tree")}
+    small = {x[4]: x[2] for x in listed if x[1] == "blob" and int(x[3]) <= LARGEST_BLOB}
+    staged = {x.partition("\t")[2]: x.split()[1] for x in index if not x.startswith("160000")}
+    for name in filter(may_travel, changed):
+        is_small = name in small or (
+            name in tree.code and os.lstat(top / name).st_size <= LARGEST_BLOB
+        )
+        objects.update(filter(None, (small.get(name), staged.get(name) if is_small else None)))
+    pack = _git(
+        top, "pack-objects", "--stdout", "-q", given="".join(f"{x}\n" for x in sorted(objects))
+    )
+    files = {"HEAD": f"{commit}\n", "config": _config(top, len(commit))}
+    files["packed-refs"] = "".join(f"{to} {name}\n" for name, to in refs.items())
+    if branch != "HEAD":
+        files |= {"HEAD": f"ref: {branch}\n", branch: f"{commit}\n"}
+    if cut := [one[0] for one in history if not commits.issuperset(one[1:])]:
+        files["shallow"] = "".join(f"{one}\n" for one in cut)
+    excludes = (x.read_text(errors="replace") for x in git.ignoring(root).files if x.is_file())
+    return {
+        "files": files,
+        "pack": base64.b64encode(pack).decode(),
+        "index": index,
+        "changed": sorted(changed),
+        "untracked": [name for name in untracked if name in tree.code],
+        "small": [x for x in small if x in tree.stats and x.isprintable() and x[0] != '"'][
+            :MOST_BLOBS
+        ],
+        "excludes": "\n".join(excludes),
+    }
+
+
+def _config(top: Path, digits: int) -> str:
+    """With each remote's address, less any login."""
+    is_sha256 = digits == 64
+    text = f"[core]\nrepositoryformatversion = {int(is_sha256)}\nbare = false\n[gc]\nauto = 0\n"
+    text += "[extensions]\nobjectformat = sha256\n" if is_sha256 else ""
+    for line in _lines(top, "config", "--local", "--get-regexp", r"^remote\..*\.url$"):
+        if found := re.fullmatch(r"remote\.([\w.-]+)\.url ([^\s\"\\]+)", line):
+            text += f'[remote "{found[1]}"]\nurl = "{logins.without_login(found[2])}"\n'
+    return text

@@ -1,0 +1,231 @@
+"""What the command or its code names travels, though git ignores it or it lies outside the project.
+
+Where it cannot, the run is refused: a script that finds nothing often goes on without it.
+"""
+
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ongpu.agent.workspace import WORK
+from ongpu.model import credentials
+from ongpu.model.data import is_under
+from ongpu.model.findings import Finding, error, info, warning
+from ongpu.model.settings import Layer
+from ongpu.model.tree import Tree
+from ongpu.model.units import show_bytes
+from ongpu.project import snapshot, walk
+from ongpu.project.mentions import Mention
+from ongpu.project.root import PULLED
+from ongpu.runs import script
+
+# In bytes. A single file that the command names has no limit.
+LARGEST_NAMED, LARGEST_MENTIONED, MOST_FILES = 500_000_000, 100_000_000, 20_000
+FROM_ELSEWHERE = "ongpu-inputs"  # in the run's folder, for what a full path names
+_NEVER = {walk.AN_ENVIRONMENT, walk.OUR_OWN, *walk.NEVER.values()} - {walk.NEVER[PULLED]}
+_LIKE_A_SECRET = re.compile(
+    r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|(api_?)?keys?|token)(\.\w+)?(/|$)"
+)
+
+
+@dataclass
+class Named:
+    """`is_on_the_site` is None where the site is this machine."""
+
+    tree: Tree
+    root: Path
+    inputs: Sequence[str]  # the paths of those that the job states
+    is_on_the_site: Callable[[str], bool] | None
+    data: Layer = field(default_factory=dict)  # further inputs
+    moved: dict[str, str] = field(default_factory=dict)  # by full path, its place in the run
+    staying: list[str] = field(default_factory=list)  # a full path to these leads to no copy
+    findings: list[Finding] = field(default_factory=list)
+    _files: dict[str, None] = field(default_factory=dict)
+    _sent: dict[str, None] = field(default_factory=dict)
+
+    def take(self, mentions: Iterable[Mention]) -> "Named":
+        seen = set()
+        for one in mentions:
+            if one.path not in seen and not any(
+                is_under(one.path, x) for x in (*self.inputs, *self.data)
+            ):
+                seen.add(one.path)
+                self._take(one)
+        self._mend_links_out()
+        if self._files:
+            self.tree = snapshot.with_files(self.tree, self.root, self._files)
+        if self._sent:
+            shown = ", ".join(list(self._sent)[:5]) + (" and more" if len(self._sent) > 5 else "")
+            message = f"also sending what the command or its code names: {shown}"
+            self.findings.append(
+                info("named-files-sent", message, "to keep one here, put it in .ongpuignore")
+            )
+        return self
+
+    def _take(self, one: Mention) -> None:
+        if one.path.startswith("/"):
+            if self.is_on_the_site and not self.is_on_the_site(one.path):
+                own = hashlib.sha256(os.fsencode(posixpath.dirname(one.path))).hexdigest()[:8]
+                place = f"{FROM_ELSEWHERE}/{own}/{posixpath.basename(one.path)}"
+                if self._as_an_input(one, place):
+                    self.moved[one.path] = place
+        elif one.path.split("/")[0] == "..":
+            self._take_from_above(one)
+        elif link := self._link_above(one.path):
+            if self.is_on_the_site and not self.is_on_the_site(self.tree.code[link][1]):
+                self._through_a_link(one._replace(path=link))
+        elif why := self.tree.why_left_out(one.path):
+            self._take_ignored(one, why)
+        elif one.path != ".":  # a folder that travels may have ignored files
+            for name, why in list(self.tree.left_out.items()):
+                if name.startswith(f"{one.path}/") and why not in (*_NEVER, walk.A_CREDENTIAL):
+                    self._take_ignored(Mention(name.rstrip("/"), one.by), why)
+
+    def _take_from_above(self, one: Mention) -> None:
+        full = Path(os.path.normpath(self.root / one.path))
+        if self.root.is_relative_to(full) or full.is_relative_to(self.root):
+            return
+        if one.path.count("../") <= WORK.count("/"):
+            self._as_an_input(one, one.path)
+        elif one.is_an_argument:
+            self._refuse(one, "it lies too far above the project", f"give its full path, {full}")
+
+    def _link_above(self, path: str) -> str | None:
+        """A link that leaves the project."""
+        above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
+        entries = ((name, self.tree.code.get(name, ("", ""))) for name in above)
+        return next((name for name, (kind, to) in entries if kind == "link" and to[0] == "/"), None)
+
+    def _through_a_link(self, one: Mention) -> None:
+        if not _is_an_empty_folder(self.root / one.path) and self._as_an_input(one, one.path):
+            code = {name: entry for name, entry in self.tree.code.items() if name != one.path}
+            self.tree = replace(self.tree, code=code)
+
+    def _mend_links_out(self) -> None:
+        """One to an empty folder is for outputs, and becomes a folder of the run's own."""
+        links = {
+            n: to for n, (kind, to) in self.tree.code.items() if kind == "link" and to[0] == "/"
+        }
+        broken = {
+            n: to for n, to in links.items() if self.is_on_the_site and not self.is_on_the_site(to)
+        }
+        folders = {name: ("folder", "") for name in broken if _is_an_empty_folder(self.root / name)}
+        if folders:
+            self.tree = replace(self.tree, code=self.tree.code | folders)
+        if rest := [f"{name} -> {to}" for name, to in broken.items() if name not in folders]:
+            message = "these links lead nowhere on the site, so opening one fails"
+            self.findings.append(
+                warning("file-not-shipped", message, "name it under [data]", rest[:5])
+            )
+
+    def _take_ignored(self, one: Mention, why: str) -> None:
+        full = self.root / one.path
+        if why == walk.AN_INPUT:
+            return
+        if why in _NEVER or self._is_in_an_environment(one.path):
+            self.staying.append(one.path)
+        elif self.tree.holds_back(one.path):
+            self.staying.append(one.path)
+            if one.is_an_argument and full.is_file():
+                self._refuse(one, ".ongpuignore keeps it here", "take it out of .ongpuignore")
+        elif why == walk.A_CREDENTIAL or self._is_a_secret(one):
+            self.staying.append(one.path)
+            self._keep_a_secret(one, script.how_to_ship(one.path, self.tree.code))
+        elif link := self._ignored_link(one.path):
+            if self.is_on_the_site and not self.is_on_the_site(os.path.realpath(self.root / link)):
+                self._as_an_input(one, one.path)
+            else:
+                self._files[link] = self._sent[link] = None
+        elif (names := self._within_its_limit(one)) is not None:
+            fit = (
+                x
+                for x in names
+                if not (self.tree.holds_back(x) or self._is_a_secret(one._replace(path=x)))
+            )
+            self._files.update(dict.fromkeys(fit))
+            self._sent[one.path] = None
+
+    def _ignored_link(self, path: str) -> str | None:
+        above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
+        return next((name for name in above if os.path.islink(self.root / name)), None)
+
+    def _is_in_an_environment(self, path: str) -> bool:
+        folders = (self.root / path[:at] for at, letter in enumerate(path + "/") if letter == "/")
+        return any(os.path.exists(x / mark) for x in folders for mark in walk.ENVIRONMENT_MARKS)
+
+    def _is_a_secret(self, one: Mention) -> bool:
+        full = os.path.join(self.root, one.path)
+        if credentials.is_named_so(full) or credentials.is_a_dotenv(full):
+            return True
+        if not os.path.isfile(full):
+            return False
+        size = os.path.getsize(full)
+        is_named_like_one = size <= credentials.LARGEST_KEY and _LIKE_A_SECRET.search(one.path)
+        return bool(is_named_like_one) or credentials.holds_a_key(full, size)
+
+    def _keep_a_secret(self, one: Mention, fix: str) -> None:
+        if one.is_an_argument:
+            self._refuse(one, "it looks like a key or a login", fix)
+        else:
+            message = f"{one.by} names {one.path}, which looks like a secret and stays here"
+            self.findings.append(info("credentials-kept", message, f"if the job needs it, {fix}"))
+
+    def _as_an_input(self, one: Mention, place: str) -> bool:
+        """A copy of the run's own, since the command may name it to write there."""
+        full = self.root / one.path
+        if self._is_a_secret(one) or credentials.is_a_home(full):
+            self._keep_a_secret(one, f"send it with --data NAME={one.path}, and name NAME")
+            return False
+        if not (full.is_file() or full.is_dir()) or self._within_its_limit(one) is None:
+            return False
+        self.data[place] = {"source": os.path.normpath(full), "writable": True}
+        self._sent[one.path] = None
+        return True
+
+    def _within_its_limit(self, one: Mention) -> list[str] | None:
+        most = LARGEST_NAMED if one.is_an_argument else LARGEST_MENTIONED
+        if one.is_an_argument and os.path.isfile(self.root / one.path):
+            return [one.path]
+        names, size = [], 0
+        for name, own in _files_under(self.root, one.path):
+            names.append(name)
+            size += own
+            if size > most or len(names) > MOST_FILES:
+                self._too_large(one, f"it has over {show_bytes(most)} or {MOST_FILES:,} files")
+                return None
+        return names
+
+    def _too_large(self, one: Mention, why: str) -> None:
+        if not one.path.startswith(("/", "../")):
+            fix = f"--data {one.path}={one.path}; or put it in .ongpuignore, if it is not read"
+            self._refuse(one, why, fix)
+        elif one.is_an_argument:
+            self._refuse(one, why, f"--data NAME={one.path}, and give the command NAME")
+        else:
+            message = f"{one.by} names {one.path}, which is not there in the run: {why}"
+            self.findings.append(
+                warning("file-not-shipped", message, "give it as an input, with --data")
+            )
+
+    def _refuse(self, one: Mention, why: str, fix: str) -> None:
+        message = f"{one.by} names {one.path}, which cannot travel: {why}"
+        self.findings.append(error("file-not-shipped", message, fix))
+
+
+def _is_an_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def _files_under(root: Path, path: str) -> Iterator[tuple[str, int]]:
+    """With their sizes. An empty folder counts as a file."""
+    if not os.path.isdir(root / path):
+        yield path, os.path.getsize(root / path)
+    for parent, folders, names in os.walk(root / path):
+        folders[:] = [name for name in folders if name not in walk.NEVER]
+        links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
+        for full in [f"{parent}/{name}" for name in names + links] or [parent] * (not folders):
+            yield os.path.relpath(full, root), os.lstat(full).st_size

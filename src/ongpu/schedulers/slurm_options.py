@@ -1,0 +1,47 @@
+"""What raw options of sbatch mean for a run."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ongpu.agent.store import Json
+from ongpu.model.findings import Finding, error, warning
+
+# With these the job would not be the run that ongpu follows.
+_REFUSED = (
+    (r"--array|-a", "ongpu sweep --vary i=1..3, with {i} in the command"),
+    (r"--wrap", "give the command itself"),
+    (r"--test-only", "ongpu check"),
+    (r"--wait|-W", "leave it out; `ongpu run` waits"),
+)
+_OVERRIDDEN = (
+    (r"--job-name|-J", "--name NAME"),
+    (r"--output|-o|--error|-e|--open-mode", "ongpu logs shows what the command prints"),
+    (r"--chdir|-D", "--in-place DIR"),
+    (r"--requeue|--no-requeue", "--retries N"),
+)
+
+
+def _named(options: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each option's name and value. One line may have several."""
+    for raw in options:
+        yield from re.findall(r"(?<!\S)(--[\w-]+|-[A-Za-z])[= ]?((?!-)\S*)", raw)
+
+
+def faults(options: Sequence[str]) -> Iterator[Finding]:
+    for raw in (raw for raw in options if not raw.startswith("-")):
+        yield error(
+            "bad-option", f"--option {raw} is no option of sbatch", "write it like --exclusive"
+        )
+    for name, _ in _named(options):
+        for fix in (fix for pattern, fix in _REFUSED if re.fullmatch(pattern, name)):
+            yield error("bad-option", f"--option {name}: ongpu could not follow such a job", fix)
+        for fix in (fix for pattern, fix in _OVERRIDDEN if re.fullmatch(pattern, name)):
+            yield warning("no-effect", f"--option {name} has no effect, since ongpu sets that", fix)
+
+
+def cluster_of(facts: Json) -> tuple[str, ...]:
+    """The option with which Slurm's programs find a job that went to another cluster."""
+    answered = re.findall(r"(?m)^\d+;(\S+)\s*$", (facts.get("submitted") or {}).get("out", ""))
+    options = _named(facts["record"]["request"].get("options", ()))
+    asked = [value for name, value in options if name in ("-M", "--cluster", "--clusters")]
+    return tuple(f"--clusters={name}" for name in (answered or asked)[-1:])
