@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ongpu
-from drill import canary, faults, saves, verdict
+from drill import canary, faults, purge, saves, verdict
 from drill.ground import Ground
 
 # To show that the drill can fail: a file of ongpu's, a safeguard in it, and what takes its place.
@@ -27,6 +27,7 @@ SAFEGUARDS = {
         "pause, reader = 0.5, _Reader(run, progress, logs)",
     ),
     "masking": ("model/masking.py", "    if not prints:\n", "    if True:\n"),
+    "stock": ("agent/stock.py", "[: len(mark)] == mark", "[:0] == []"),
     "keeping": ("runs/receiving.py", "elif self._only_adds_to(path):", "elif True:"),
 }
 # These start their own jobs, and yield what went wrong.
@@ -34,6 +35,7 @@ CHECKS = {
     "cut-in-mid-save": saves.cut_in_mid_save,
     "crashed-in-mid-save": saves.crashed_in_mid_save,
     "canary": canary.canary,
+    "purged": purge.purged,
 }
 
 

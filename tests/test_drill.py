@@ -22,7 +22,7 @@ def drilled(laptop, site, faults, source=None):
     [
         ("beta", "killed cut"),
         ("pool", "queued-twice"),
-        ("hosts", "node-crashed disk-full cut-in-mid-save canary"),
+        ("hosts", "node-crashed disk-full cut-in-mid-save canary purged"),
     ],
 )
 def test_nothing_goes_wrong(laptop, site, faults):
@@ -35,6 +35,7 @@ def test_nothing_goes_wrong(laptop, site, faults):
         ("beta", "claim", "queued-twice", "executed twice"),
         pytest.param("hosts", "resuming", "cut", "missing or doubled", marks=pytest.mark.heavy),
         pytest.param("hosts", "masking", "canary", "the secret is in", marks=pytest.mark.heavy),
+        pytest.param("hosts", "stock", "purged", "on wrong content", marks=pytest.mark.heavy),
         pytest.param("hosts", "keeping", "cut-in-mid-save", "was lost", marks=pytest.mark.heavy),
     ],
 )

@@ -112,7 +112,9 @@ def installs_as_it_runs(project, value):
         for version in range(3):
             wheel(project.folder / "wheels", "late", f"1.{version}")
         project.pin("late", "late==1.0")
-        words = "[sys.executable, '-m', 'pip', 'install', '-q', '--no-index', '-f', 'wheels', wanted]"
+        words = (
+            "[sys.executable, '-m', 'pip', 'install', '-q', '--no-index', '-f', 'wheels', wanted]"
+        )
         project.lines += [
             "wanted = open('wanted.txt').read()",
             f"wanted and subprocess.run({words}, check=True)",

@@ -25,7 +25,9 @@ lab = pytest.mark.lab
     ],
 )
 def test_a_direction_is_known_or_not(names, direction):
-    assert {name: ranking.parse(name)[1] for name in names.split()} == dict.fromkeys(names.split(), direction)
+    assert {name: ranking.parse(name)[1] for name in names.split()} == dict.fromkeys(
+        names.split(), direction
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,9 +79,14 @@ def test_a_sweep_is_ranked_by_the_right_number_or_not_at_all(laptop):
 
 def test_a_cold_cache_is_not_counted(laptop):
     script = f"mkdir {laptop.home}/cache 2>/dev/null && echo cold; true"
-    study = laptop.json("scale", "--gpus", "0", "--cpus", "1,2", "--repeat", "1", "sh", "-c", script)
+    study = laptop.json(
+        "scale", "--gpus", "0", "--cpus", "1,2", "--repeat", "1", "sh", "-c", script
+    )
     cold, warm, _ = study["runs"]
-    assert (laptop("logs", cold["id"]).stdout, study["sizes"][0]["time_s"]) == ("cold\n", warm["elapsed_s"])
+    assert (laptop("logs", cold["id"]).stdout, study["sizes"][0]["time_s"]) == (
+        "cold\n",
+        warm["elapsed_s"],
+    )
     assert study["worth"] is None
 
 
@@ -99,7 +106,20 @@ def test_doubtful_times_give_no_verdict(larger, why):
 @lab
 def test_on_slurm_the_sizes_take_turns(beta):
     turn = "mkdir ~/turn && sleep 1.5 && rmdir ~/turn"
-    beta("scale", "--gpus", "1,2", "--cpus", "1", "--memory", "100M", "--repeat", "1", "sh", "-c", turn)
+    beta(
+        "scale",
+        "--gpus",
+        "1,2",
+        "--cpus",
+        "1",
+        "--memory",
+        "100M",
+        "--repeat",
+        "1",
+        "sh",
+        "-c",
+        turn,
+    )
 
 
 HEAD = "import os, torch.distributed as dist\np.add_argument('--ddp', action='store_true')\n"
@@ -124,7 +144,11 @@ INIT = "dist.init_process_group()"
         (f"p.add_argument('--local_rank', default=-1)\nif a.local_rank != -1: {INIT}", "", "none"),
         (f"on = int(os.environ.get('RANK', -1)) != -1\nif on: {INIT}", "", "torchrun"),
         (f"n = int(os.getenv('WORLD_SIZE', 1))\na.on = n > 1\nif a.on: {INIT}", "", "torchrun"),
-        (f"def f():\n if 'RANK' in os.environ:\n  pass\n else:\n  return\n {INIT}\nf()", "", "torchrun"),
+        (
+            f"def f():\n if 'RANK' in os.environ:\n  pass\n else:\n  return\n {INIT}\nf()",
+            "",
+            "torchrun",
+        ),
         (f"def main():\n if a.ddp:\n  print()\n {INIT}\nmain()", "", "torchrun"),
     ],
 )
@@ -150,7 +174,9 @@ def test_only_the_condition_itself_turns_a_launcher_on(code, arguments, launcher
         ("hostname", "", False),
     ],
 )
-def test_work_is_never_done_on_each_node_in_the_belief_that_it_is_shared(command, script, is_refused):
+def test_work_is_never_done_on_each_node_in_the_belief_that_it_is_shared(
+    command, script, is_refused
+):
     spawns = "import torch\ntorch.multiprocessing.spawn(main)"
     files = {"train.py": "print(1)", "go.sh": script, "spawns.py": spawns}
     severities = [one.severity for one in chosen(files, command, nodes=2).findings]
@@ -196,7 +222,11 @@ def test_lightning_saves_and_resumes(laptop, where, procs):
     if where != "local":
         laptop.add(where)
     laptop.write({"a.py": LIGHTNING, "requirements.txt": "torch==2.13.0\nlightning"})
-    limit = ("--time", "1m", "--signal", "USR1@15s") if where == "local" else ("--time", "2m", "--signal", "USR1@70s")
+    limit = (
+        ("--time", "1m", "--signal", "USR1@15s")
+        if where == "local"
+        else ("--time", "2m", "--signal", "USR1@70s")
+    )
     done = laptop("run", "--gpus", "0", "--procs", procs, *limit, "--retries", "1", "a.py")
     said = [line.partition("starts ")[2] for line in done.stdout.splitlines() if "starts" in line]
     assert said == [f"anew {procs}"] * procs + [f"later {procs}"] * procs

@@ -130,8 +130,13 @@ def test_a_damaged_cache_of_the_installer_is_not_installed_from(laptop, wheels):
     digest = base64.urlsafe_b64encode(hashlib.sha256(text).digest()).decode().rstrip("=")
     with zipfile.ZipFile(wheels / "real-3.0-py3-none-any.whl", "w") as archive:
         archive.writestr("real.py", text)
-        archive.writestr("real-3.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: real\nVersion: 3.0\n")
-        archive.writestr("real-3.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(
+            "real-3.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: real\nVersion: 3.0\n"
+        )
+        archive.writestr(
+            "real-3.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        )
         archive.writestr("real-3.0.dist-info/RECORD", f"real.py,sha256={digest},{len(text)}\n")
     del laptop.env["UV_CACHE_DIR"]
     laptop.env.pop("XDG_CACHE_HOME", None)
@@ -180,7 +185,9 @@ def test_outputs_that_were_harmed_on_the_site_are_not_handed_on(laptop):
 
 def test_a_retry_does_not_start_on_what_was_half_copied(laptop):
     earlier = laptop.json("run", "sh", "-c", "echo whole > m")["id"]
-    laptop.write({"../set/x": "x" * 100, "ongpu.toml": "data.d = { path = '../set', writable = true }"})
+    laptop.write(
+        {"../set/x": "x" * 100, "ongpu.toml": "data.d = { path = '../set', writable = true }"}
+    )
     run = laptop.detach("--from", earlier, "sh", "-c", HOLD)
     folder = RunFolder(str(laptop.root), run)
     until(lambda: folder.has("before.json"))
@@ -188,4 +195,7 @@ def test_a_retry_does_not_start_on_what_was_half_copied(laptop):
     os.unlink(folder.file("before.json"))
     assert folder.claim(2)
     laying.lay_out(folder, folder.plan())
-    assert [(laptop.work(run) / name).read_text() for name in ("d/x", "m")] == ["x" * 100, "whole\n"]
+    assert [(laptop.work(run) / name).read_text() for name in ("d/x", "m")] == [
+        "x" * 100,
+        "whole\n",
+    ]

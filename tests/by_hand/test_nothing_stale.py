@@ -53,6 +53,14 @@ def test_prepare_follows_what_it_opened_and_no_more(laptop):
     assert times(laptop) == 5
 
 
+def test_what_prepare_writes_on_the_site_does_not_make_it_stale(laptop, tmp_path):
+    laptop.write({"ongpu.toml": f"prepare = ['sh', '-c', 'cat {tmp_path}/in >> {tmp_path}/times']"})
+    for text in ("a", None, "b", None):
+        laptop.write({"../in": text} if text else {})
+        laptop("run", "true")
+    assert (tmp_path / "times").read_text() == "ab"
+
+
 def test_a_file_added_later_wins_over_what_prepare_made(laptop):
     laptop.write({"ongpu.toml": "prepare = ['sh', '-c', '[ -e split ] || echo drawn > split']"})
     assert laptop("run", "cat", "split").stdout == "drawn\n"
@@ -62,7 +70,7 @@ def test_a_file_added_later_wins_over_what_prepare_made(laptop):
 
 def test_two_projects_never_share_what_was_prepared_or_built(laptop, wheels):
     job = f"""
-        prepare = ['sh', '-c', '{COUNTS.format(laptop.project)}']
+        prepare = ['sh', '-c', 'cd / && {COUNTS.format(str(laptop.project)[1:])}']
         environment.post_install = ['{COUNTS.format(laptop.project)}']
     """
     laptop.write({"a/exp/ongpu.toml": job, "b/exp/ongpu.toml": job})
@@ -213,7 +221,10 @@ def test_a_package_that_can_move_is_looked_up(laptop, wheels, web, tmp_path, kin
     assert ": ready" in laptop("run", "a.py").stderr
     publish("fix")
     wheel(wheels, "tiny", "2.0")
-    assert (laptop("run", "a.py").stdout, laptop("rerun", first).stdout) == ("fix 1.0\n", "bug 1.0\n")
+    assert (laptop("run", "a.py").stdout, laptop("rerun", first).stdout) == (
+        "fix 1.0\n",
+        "bug 1.0\n",
+    )
     laptop("env", "rm", "--all")
     if kind == "branch":
         assert laptop("rerun", first).stdout == "bug 1.0\n"

@@ -105,7 +105,9 @@ def series(laptop, web, seed, options):
         about = f"seed {seed}, step {step} of {[one.__name__ for one in habits]}\n{done.stderr}"
         assert done.returncode == 0, about
         run = done.stderr.split("submitted ")[1].split()[0]
-        assert (done.stdout, files_in(folder / "ongpu-runs" / run / "out")) == by_hand(project), about
+        assert (done.stdout, files_in(folder / "ongpu-runs" / run / "out")) == by_hand(project), (
+            about
+        )
     return refused
 
 

@@ -60,7 +60,10 @@ def test_a_file_edited_since_wins_over_from(laptop):
 
 
 def test_from_takes_several_runs(laptop):
-    a, b, c = (laptop.json("run", "sh", "-c", f"echo {x} > {x[0]}; echo > same")["id"] for x in ("a", "b", "aa"))
+    a, b, c = (
+        laptop.json("run", "sh", "-c", f"echo {x} > {x[0]}; echo > same")["id"]
+        for x in ("a", "b", "aa")
+    )
     both = laptop.json("run", "--from", a, "--from", b, "cat", "a", "b")["id"]
     assert laptop("logs", both).stdout == laptop("rerun", both).stdout == "a\nb\n"
     assert "a, of" in laptop.refusal("run", "--from", a, "--from", c, "true")["evidence"][0]
@@ -68,7 +71,9 @@ def test_from_takes_several_runs(laptop):
 
 
 def test_pythonpath_hides_no_listed_package(laptop, wheels):
-    laptop.write({"requirements.txt": "tiny", "../old/tiny.py": "VERSION = 'stale'", "../old/only.py": ""})
+    laptop.write(
+        {"requirements.txt": "tiny", "../old/tiny.py": "VERSION = 'stale'", "../old/only.py": ""}
+    )
     env = {"PYTHONPATH": str(laptop.project.parent / "old")}
     assert laptop("run", "sh", "-c", "python -m only && python a.py", env=env).stdout == "1.0 1.0\n"
     laptop.write({"ongpu.toml": f"environment.paths.PYTHONPATH = ['{env['PYTHONPATH']}']"})
@@ -131,7 +136,9 @@ def test_an_ignored_file_that_the_code_names_travels(laptop, reads):
 
 
 def test_what_cannot_travel_is_refused_or_named(laptop):
-    laptop.write({".gitignore": "big/\n*.json\n.env", ".ongpuignore": "held", "held": "", ".env": "A=1"})
+    laptop.write(
+        {".gitignore": "big/\n*.json\n.env", ".ongpuignore": "held", "held": "", ".env": "A=1"}
+    )
     laptop.write({"a.py": "import os; print(os.path.exists('.env'), os.path.exists('held'))"})
     laptop.write({"kaggle.json": "{}", "big/x": ""})
     with (laptop.project / "big/x").open("w") as file:
@@ -151,12 +158,22 @@ SEEDS = """
 
 def test_a_variable_that_the_code_reads_is_sent_and_repeated(site):
     site.write({"a.py": SEEDS, "go.sh": "echo ${EPOCHS:-0} $UNREAD\npython3 a.py"})
-    env = {"lr": "3", "SEED": "7", "EPOCHS": "2", "MY_API_KEY": "s3cr3tvalue", "DATA": str(site.home)}
+    env = {
+        "lr": "3",
+        "SEED": "7",
+        "EPOCHS": "2",
+        "MY_API_KEY": "s3cr3tvalue",
+        "DATA": str(site.home),
+    }
     done = site("run", "go.sh", env=env)
     assert done.stdout == ("2\n3 7 - - -\n" if site.cluster else "2\n3 7 - s3 /\n")
-    assert all(f"reads {name}, which stays" in done.stderr for name in ("MY_API_KEY", "DATA")) == bool(site.cluster)
+    assert all(
+        f"reads {name}, which stays" in done.stderr for name in ("MY_API_KEY", "DATA")
+    ) == bool(site.cluster)
     assert site("rerun", env={"MY_API_KEY": "s3", "SEED": "1", "LATER": "1"}).stdout == done.stdout
-    assert not any(b"s3cr3tvalue" in x.read_bytes() for x in site.root.glob("runs/*/*") if x.is_file())
+    assert not any(
+        b"s3cr3tvalue" in x.read_bytes() for x in site.root.glob("runs/*/*") if x.is_file()
+    )
 
 
 def test_a_rerun_has_the_first_run_s_virtualenv(laptop, tmp_path):
@@ -170,7 +187,9 @@ def uv_project(laptop, wheels, more, listed='"tiny"'):
     for name in ("leaf", "tiny", "tool"):
         wheel(wheels, name, "2.0", ["leaf<2"] * (name == "tiny"))
     head = f'[project]\nname = "p"\nversion = "0"\nrequires-python = ">=3.9"\ndependencies = [{listed}]'
-    laptop.write({"pyproject.toml": f'{head}\n[tool.uv]\nno-index = true\nfind-links = ["{wheels}"]\n{more}'})
+    laptop.write(
+        {"pyproject.toml": f'{head}\n[tool.uv]\nno-index = true\nfind-links = ["{wheels}"]\n{more}'}
+    )
 
 
 def uv(laptop, *words):
@@ -179,7 +198,9 @@ def uv(laptop, *words):
     return subprocess.check_output([own_uv(), "-q", *words], cwd=laptop.project, env=env, text=True)
 
 
-LISTS = "import importlib.metadata as m; print(sorted((x.name, x.version) for x in m.distributions()))"
+LISTS = (
+    "import importlib.metadata as m; print(sorted((x.name, x.version) for x in m.distributions()))"
+)
 
 
 @pytest.mark.parametrize("locked", [False, True], ids=["unlocked", "locked"])
@@ -207,7 +228,11 @@ def test_a_lock_that_is_behind_keeps_its_other_pins(laptop, wheels):
     uv(laptop, "lock")
     uv_project(laptop, wheels, "", '"tool", "leaf>=2"')
     laptop.write({"a.py": LISTS})
-    assert laptop("run", "a.py").stdout == uv(laptop, "run", "a.py") == "[('leaf', '2.0'), ('tool', '1.0')]\n"
+    assert (
+        laptop("run", "a.py").stdout
+        == uv(laptop, "run", "a.py")
+        == "[('leaf', '2.0'), ('tool', '1.0')]\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -273,9 +298,17 @@ ASKS = """
 def test_git_tells_the_truth(laptop, where):
     if where != "local":
         laptop.add(where)
-    laptop.write({"ask.sh": ASKS, "a": "1\n", "b": "1\n", "gone": "1\n", "held": "x", "../set/x": ""})
+    laptop.write(
+        {"ask.sh": ASKS, "a": "1\n", "b": "1\n", "gone": "1\n", "held": "x", "../set/x": ""}
+    )
     laptop.write({".ongpuignore": "held"})
-    for words in ("init -qb work", "add .", "commit -qm one", "tag -am one v1", "commit -qm two --allow-empty"):
+    for words in (
+        "init -qb work",
+        "add .",
+        "commit -qm one",
+        "tag -am one v1",
+        "commit -qm two --allow-empty",
+    ):
         git(laptop.project, *words.split())
     git(laptop.project, "remote", "add", "origin", "https://example.org/x.git")
     for is_edited in (False, True):
@@ -290,11 +323,21 @@ def test_git_tells_the_truth(laptop, where):
 
 def test_a_commit_that_a_run_makes_is_kept_and_no_login_travels(laptop):
     laptop.write({"a": ""})
-    for words in ("init -q", "add .", "commit -qm one", "remote add origin https://me:T0KEN@example.org/x"):
+    for words in (
+        "init -q",
+        "add .",
+        "commit -qm one",
+        "remote add origin https://me:T0KEN@example.org/x",
+    ):
         git(laptop.project, *words.split())
-    script = "git remote -v; git -c user.name=a -c user.email=a@example.org commit -qm two --allow-empty"
+    script = (
+        "git remote -v; git -c user.name=a -c user.email=a@example.org commit -qm two --allow-empty"
+    )
     run = laptop.json("run", "sh", "-c", script)["id"]
-    assert ("example.org/x" in laptop("logs").stdout, "T0KEN" in laptop("logs").stdout) == (True, False)
+    assert ("example.org/x" in laptop("logs").stdout, "T0KEN" in laptop("logs").stdout) == (
+        True,
+        False,
+    )
     assert git(laptop.work(run), "log", "--format=%s") == "two\none\n"
 
 
@@ -308,7 +351,9 @@ def test_python_exists_where_there_is_only_python3(laptop, tmp_path):
 
 
 def test_setup_may_leave_a_process_running(laptop, wheels):
-    laptop.write({"ongpu.toml": "[environment]\nsetup = ['nohup sleep 200 &']\npackages = ['tiny']"})
+    laptop.write(
+        {"ongpu.toml": "[environment]\nsetup = ['nohup sleep 200 &']\npackages = ['tiny']"}
+    )
     run = laptop.detach("a.py")
     assert laptop("logs", "-f", run).stdout == "1.0 1.0\n"
 
@@ -359,7 +404,9 @@ def test_a_profile_may_replace_the_shell(laptop, profile, where):
 def test_an_output_folder_may_be_a_link_at_home(beta, tmp_path):
     (tmp_path / "disk").mkdir()
     (beta.project / "out").symlink_to(tmp_path / "disk")
-    script = "import os\nos.makedirs('out', exist_ok=True)\nprint(os.listdir('out'))\nopen('out/m', 'w')"
+    script = (
+        "import os\nos.makedirs('out', exist_ok=True)\nprint(os.listdir('out'))\nopen('out/m', 'w')"
+    )
     beta.write({"a.py": script})
     assert beta.json("run", "a.py")["output_files"] == 1
     (tmp_path / "disk/old").touch()

@@ -19,7 +19,7 @@ from tests.support import ONGPU
         ("run --set lrr=1 train.py {lr}", "bad-option", "did you mean lr?"),
         ("run --on locl train.py", "no-such-site", "did you mean local?"),
         ("run trian.py", "file-not-shipped", "did you mean train.py?"),
-        ("run python ignored.py", "file-not-shipped", "!ignored.py"),
+        ("run python ignored.py", "file-not-shipped", "out of .ongpuignore"),
         ("run --file no.toml", "bad-job-file", "path"),
         ("run --from nothing train.py", "no-such-run", "ongpu ls"),
         ("run --in-place /no/such train.py", "bad-option", "full path"),
@@ -31,7 +31,7 @@ from tests.support import ONGPU
     ],
 )
 def test_bad_input_gets_one_finding_with_a_fix(laptop, words, code, fix):
-    laptop.write({"train.py": "", "ignored.py": "", ".gitignore": "ignored.py"})
+    laptop.write({"train.py": "", "ignored.py": "", ".ongpuignore": "ignored.py"})
     (finding,) = laptop.json(*words.split(), status=125)["findings"]
     assert (finding["code"], fix in finding["fix"]) == (code, True), finding
     assert "hunter2" not in str(finding)
@@ -69,9 +69,11 @@ def test_dry_run_sends_and_submits_nothing(laptop):
     assert [path.name for path in laptop.root.iterdir()] == ["agent"]
 
 
-def test_an_ignored_file_that_the_command_names_is_pointed_out(laptop):
-    laptop.write({"a.py": "", "data/x.csv": "", ".gitignore": "data/"})
-    assert "put !data in .ongpuignore" in laptop("run", "a.py", "--in=data").stderr
+def test_an_ignored_folder_that_the_command_names_travels(laptop):
+    laptop.write(
+        {"data/x.csv": "", "data/y.csv": "", ".gitignore": "data/", ".ongpuignore": "y.csv"}
+    )
+    assert laptop("run", "ls", "data").stdout == "x.csv\n"
 
 
 def test_a_step_is_redrawn_on_a_terminal_and_plain_elsewhere(laptop, fit_gpus):

@@ -126,7 +126,8 @@ def test_each_kind_of_input(laptop, web, s3, where, request):
     again = laptop(
         "run", "sh", "-c", f"{script}; [ $(id -u) = 0 ] || ! touch ignored/a/../b ignored/b 2>&-"
     )
-    assert (again.stdout, "staging" in again.stderr, web.asked) == (printed, False, [])
+    assert (again.stdout, "staging" in again.stderr) == (printed, False)
+    assert [path for path, _ in web.asked] == ["/a b.zip", "/one.csv.gz"]  # those with no checksum
     assert not any(x.stat().st_mode & 0o222 for x in laptop.root.glob("data/*/content/**/*"))
     assert subprocess.call(["grep", "-rq", SECRET, laptop.root]) == 1
     assert len(laptop.json("clean", "--all", "--yes")["freed"]) == 7
@@ -348,7 +349,7 @@ def test_a_repository_at_a_commit_a_branch_or_nothing(laptop):
         return laptop("run", "--data", f"m=git+file://{folder}@{ref}", "m/say.py", **options)
 
     assert at(git(folder, "rev-parse", "--short", "v1").strip()).stdout == "v1\n"
-    assert (at("main").stdout, "is a branch" in at("main").stderr) == ("v2\n", True)
+    assert (at("main").stdout, "staging" in at("main").stderr) == ("v2\n", False)
     assert "has no tag, branch or commit" in at("v9", status=125).stderr
 
 

@@ -31,6 +31,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Files(Handler):
+    def do_HEAD(self):
+        self.reply(200 if unquote(urlsplit(self.path).path) in self.server.files else 404)
+
     def do_GET(self):
         server, path = self.server, unquote(urlsplit(self.path).path)
         server.asked.append((path, self.headers.get("Range")))

@@ -1,5 +1,7 @@
 """What must stay on this machine does, and files past their limits are refused."""
 
+import os
+
 import pytest
 
 from tests.support import git, write
@@ -42,7 +44,8 @@ def test_keys_stay_unless_named_and_a_dotenv_is_private(laptop):
     git(laptop.project, "init")
     git(laptop.project, "add", "kaggle.json")
     done = laptop("run", "--data", "in=../set", *SEEN)
-    assert done.stdout.splitlines() == ["600 .env", "644 a.py", "644 id_rsa.pub", "444 in/a"]
+    mode = 644 if os.geteuid() == 0 else 444  # root gets a copy of its own
+    assert done.stdout.splitlines() == ["600 .env", "644 a.py", "644 id_rsa.pub", f"{mode} in/a"]
     for said in (
         ".aws/, deploy, id_rsa, kaggle.json, sub/.netrc",
         "put !.aws/ in .ongpuignore",

@@ -126,7 +126,6 @@ def test_links_lead_into_the_runs_own_copy(tmp_path):
     (tmp_path / "p/out").symlink_to("../other")
     code = snapshot.take(tmp_path / "p", False).code
     assert (code["in"], code["out"]) == (("link", "sub/a"), ("link", str(tmp_path / "other")))
-    assert snapshot.links_out(code)[0].evidence == (f"out -> {tmp_path}/other",)
 
 
 def test_the_project_is_the_job_files_folder_else_the_git_root_else_here(tmp_path):

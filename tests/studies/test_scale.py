@@ -31,7 +31,8 @@ def test_the_table_and_the_size_worth_asking_for():
         speedup.Row(4, 1, 1500, 1500, 1500, 2.4, 0.6, 6000 / 3600),
         speedup.Row(8, 0),
     ]
-    assert (speedup.worth_asking(rows).size, speedup.worth_asking(rows[:2])) == (2, None)
+    steady = speedup.table([ran(size, max(taken[:2])) for size, taken in times.items()] * 2)
+    assert (speedup.worth_asking(steady).size, speedup.worth_asking(steady[:2])) == (2, None)
 
 
 def test_sizes_take_turns_on_one_machine_and_set_up_is_not_counted(laptop, fit_gpus):
@@ -39,9 +40,9 @@ def test_sizes_take_turns_on_one_machine_and_set_up_is_not_counted(laptop, fit_g
     turn = f"mkdir {laptop.home}/turn && sleep 0.2 && rmdir {laptop.home}/turn"
     script = f"{turn} && echo $CUDA_VISIBLE_DEVICES"
     study = laptop.json("scale", "--gpus", "4,1,2", "--repeat", "2", "sh", "-c", script)
-    assert laptop("logs").stdout.split() == ["0", "0,1", "0,1,2,3"] * 2
+    assert laptop("logs").stdout.split() == ["0", *["0", "0,1", "0,1,2,3"] * 2]
     assert [(row["size"], row["runs"]) for row in study["sizes"]] == [(1, 2), (2, 2), (4, 2)]
-    ones = [one["elapsed_s"] for one in study["runs"] if one["request"]["gpus"] == 1]
+    ones = [one["elapsed_s"] for one in study["runs"][1:] if one["request"]["gpus"] == 1]
     assert study["sizes"][0]["time_s"] == pytest.approx(sum(ones) / 2)
     folder = laptop.project / "ongpu-runs" / study["id"]
     rows = list(csv.DictReader((folder / "scale.csv").read_text().splitlines()))
@@ -64,13 +65,13 @@ def test_a_cancelled_size_does_not_let_the_next_one_in(laptop):
     laptop("cancel", f"{study}_1")
     until(lambda: laptop.json("status", f"{study}_2")["detail"] == f"waiting for {study}_0")
     states = [one["state"] for one in laptop.json("status", study)["runs"]]
-    assert states == ["running", "cancelled", "queued", "queued"]
+    assert states == ["running", "cancelled", "queued", "queued", "queued"]
 
 
 @pytest.mark.lab
 @pytest.mark.parametrize("where", ["hosts", BETA, "pool"], ids=["hosts", "slurm", "htcondor"])
 def test_over_nodes(laptop, where, request):
     laptop.add(where) if where is BETA else request.getfixturevalue(where)
-    study = laptop.json("scale", "--nodes", "1,2", "sh", "-c", "echo $NNODES")
+    study = laptop.json("scale", "--nodes", "1,2", "--repeat", "1", "sh", "-c", "echo $NNODES")
     assert [row["runs"] for row in study["sizes"]] == [1, 1]
-    assert sorted(laptop("logs").stdout.splitlines()) == ["1", "[node 0] 2", "[node 1] 2"]
+    assert sorted(laptop("logs").stdout.splitlines()) == ["1", "1", "[node 0] 2", "[node 1] 2"]

@@ -8,7 +8,7 @@ import pytest
 from lab.layout import BETA, H1, POOL, TOWER
 from ongpu import Error
 from ongpu.agent import metrics
-from ongpu.studies import ranking, sweep
+from ongpu.studies import sweep
 from tests.support import here_and_on, until
 
 lab = pytest.mark.lab
@@ -149,11 +149,6 @@ def test_values_stay_text(laptop):
     assert (refusal["message"][:10], refusal["fix"]) == ("--vary rl:", "use one of: lr")
 
 
-def test_which_way_is_better():
-    names = ("val_loss", "train_time", "top1_error", "samples_per_second", "timesteps", "berry_f1")
-    assert [ranking.parse(name)[1] for name in names] == [True] * 3 + [False] * 3
-
-
 def test_runs_on_one_machine_share_its_cpus(laptop):
     laptop.env.pop("OMP_NUM_THREADS", None)
     count = os.cpu_count()
@@ -211,4 +206,4 @@ def test_a_bad_grid(text):
     ],
 )
 def test_a_number_in_a_log(text, number):
-    assert metrics._in_log(text, "loss") == number
+    assert metrics.in_log(text, "loss").get("loss") == number

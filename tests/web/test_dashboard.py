@@ -23,7 +23,8 @@ def test_follow_download_cancel_and_rerun(laptop, fit_gpus, browser):
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-    page.on("dialog", lambda dialog: dialog.accept())
+    questions = []
+    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
     expect.set_options(timeout=30_000)
     with Platform(laptop, env={"PLAIN": "another"}) as platform:
         page.goto(platform.base)
@@ -49,7 +50,14 @@ def test_follow_download_cancel_and_rerun(laptop, fit_gpus, browser):
         page.get_by_role("button", name="Cancel").click()
         expect(page.locator("h1")).to_have_text(f"{run} cancelled")
         page.get_by_role("button", name="Run again").click()
-        expect(page.locator("h1")).to_have_text(re.compile(rf"^(?!{run})a-\w+ running"))
-        assert page.locator("#stdout").inner_text().count("alert") <= 1
+        expect(page.locator("#refusal")).to_contain_text("this server does not have that value")
+        page.goto(f"{platform.base}/#/runs/{failed}".replace("//#", "/#"))
+        expect(page.locator("h1")).to_contain_text(failed)
+        page.route("**/rerun", lambda route: (route.fetch(), route.abort()), times=1)
+        page.get_by_role("button", name="Run again").click()
+        expect(page.locator("#refusal")).to_contain_text("No answer came")
+        page.get_by_role("button", name="Run again").click()
+        expect(page.locator("h1")).to_have_text(re.compile(rf"^(?!{failed})python3-\w+ "))
+        assert (len(laptop.json("ls")["runs"]), questions[-1]) == (3, f"Run {failed} again?")
     expect(page.locator("#trouble")).to_have_text("The server does not answer.")
     assert (faults, [url for url in asked if not url.startswith(platform.base)]) == ([], [])

@@ -118,7 +118,8 @@ class Download:
         response = self.opener.open(request, timeout=patience)
         said = response.headers
         version = said.get("ETag") or said.get("Last-Modified")
-        if self.listed_as and (said.get("ETag") or "").strip('"') != self.listed_as:
+        tag = (said.get("ETag") or "").strip('"')
+        if self.listed_as and tag != self.listed_as and (tag or offset):
             response.close()
             raise Failed("it has changed since it was listed")
         part = re.match(r"bytes (\d+)-\d+/(\d+)", said.get("Content-Range") or "")

@@ -159,7 +159,7 @@ class _Staging:
         if served.get("is_gzipped") and not is_an_archive and found != order["sha256"]:
             found = self._decompress(path)
         self.notes["sha256"] = found
-        if "url" in order and not order["sha256"]:
+        if "url" in order and not (order["sha256"] or order["extract"]):  # which would tell
             self._refuse_a_web_page(path)
         if order["sha256"] not in (None, found):
             message = "{} does not match its checksum".format(order["label"])

@@ -29,9 +29,8 @@ class Builder:
         assert chosen.recipe and chosen.found
         self.recipe, self.where = chosen.recipe, site.build.get("on", "auto")
         damaged = chosen.found["state"] == "damaged"
-        progress.say(
-            f"{chosen}: {'it is not as it was; building again' if damaged else 'building, once'}"
-        )
+        again = "it has lost files or was changed; building again"
+        progress.say(f"{chosen}: {again if damaged else 'building, once'}")
         # Some centres have modules only on their compute nodes.
         self.modules_in_jobs = chosen.stated.has_modules and self.recipe.modules is None
         remote = bool(site.ssh or site.scheduler)

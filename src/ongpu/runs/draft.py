@@ -146,7 +146,8 @@ def draft(
     findings += around.findings
     filled = command.fill(words, merged.get("parameters", {}))
     main, inputs = script.main_file(filled, subfolder), list(merged.get("data", {}))
-    if not job.from_run or (main and tree.has(main)):
+    is_refused = any(finding.severity == "error" for finding in around.findings)
+    if not is_refused and (not job.from_run or (main and tree.has(main))):
         findings += script.absent(filled, subfolder, tree, inputs)
     if serves == "cells":
         findings += script.no_notebook(filled, main, tree)

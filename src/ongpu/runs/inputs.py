@@ -109,7 +109,7 @@ class _Input:
         if found["state"] != "absent":  # which stays, for the runs that have it
             following = state_of(self.agent, key_of(name, found["key"], found["staged_at"]))
             self.order |= {"key": following["key"], "follows": found["key"]}
-        self.progress.step(f"{self.path}: staging {self.source}")
+        self._say_that_it_begins(found)
         return None
 
     def _look(self, family: object, *version: object) -> Json | None:
@@ -120,9 +120,12 @@ class _Input:
         self.order |= {"family": key_of(family), "key": found["key"]}
         if found["state"] == "ready":
             return found
-        again = "it has lost files or was changed; " * (found["state"] == "damaged")
-        self.progress.step(f"{self.path}: {again}staging {self.source}")
+        self._say_that_it_begins(found)
         return None
+
+    def _say_that_it_begins(self, found: Json) -> None:
+        again = "it has lost files or was changed; " if found["state"] == "damaged" else ""
+        self.progress.step(f"{self.path}: {again}staging {self.source}")
 
     def _let_the_site_try(self, address: str) -> None:
         """In a login shell and after `setup`, where its proxy is named."""

@@ -21,7 +21,7 @@ from ongpu.model.job import Request
 from ongpu.model.progress import Progress
 from ongpu.model.status import Status
 from ongpu.model.units import counted
-from ongpu.runs import dependence, errand, index, reach, software, versions
+from ongpu.runs import dependence, errand, index, reach, software
 from ongpu.runs.code import with_code_sent
 from ongpu.runs.dependence import key_of
 from ongpu.runs.follow import follow
@@ -43,25 +43,26 @@ def _words(proposal: Proposal) -> list[str]:
     return command.fill(stated["prepare"], stated.get("parameters", {}))
 
 
+def _state_of_the_site(proposal: Proposal) -> str:
+    """The state of what it may read there, which can change at any time."""
+    words, own = _words(proposal), proposal.draft.job.full_paths.roots
+    named = (x for word in words[1:] for x in re.findall(r"(?<![^\s=])(?:/[^\s/;'\"]+){2,}", word))
+    paths = [x for x in named if not x.startswith((*own, "/dev/", "/proc/"))]
+    paths += [one["on_site"] for one in proposal.inputs if one["on_site"]]
+    places = [("path", path, "") for path in paths]
+    places += [("listing", proposal.software.prefix, "")] if proposal.software.prefix else []
+    return key_of(places and proposal.agent.call("moving.look", addresses=places, setting=None))
+
+
 def _first_key(proposal: Proposal) -> str:
     """Of all that is known before it runs."""
     job, chosen, words = proposal.draft.job, proposal.software, _words(proposal)
-    # What lies on the site can change at any time, and so counts by its sizes and times.
-    named = (x for word in words[1:] for x in re.findall(r"(?<![^\s=])(?:/[^\s/;'\"]+){2,}", word))
-    elsewhere = (x for x in named if not x.startswith((*job.full_paths.roots, "/dev/", "/proc/")))
-    places = [
-        ("path", x, "") for x in (*(one["on_site"] for one in proposal.inputs), *elsewhere) if x
-    ]
-    places += [("listing", chosen.prefix, "")] if chosen.prefix else []
-    on_the_site = [
-        versions.now(x, proposal.draft, proposal.agent, {"login": False}, True) for x in places
-    ]
     inputs = [(one["path"], one.get("content") or one["key"]) for one in proposal.inputs]
     stated = msgspec.to_builtins(changed(chosen.stated, variables={}))
     lock = chosen.found and chosen.found["lock"]
     software = (stated, chosen.recipe and chosen.recipe.key, lock, job.inherited.get("VIRTUAL_ENV"))
     project = (job.folder or job.project, job.subfolder)
-    return key_of("prepare", project, words, inputs, on_the_site, software, proposal.travels)
+    return key_of("prepare", project, words, inputs, software, proposal.travels)
 
 
 def _state(proposal: Proposal) -> tuple[str, bool]:
@@ -74,15 +75,13 @@ def _state(proposal: Proposal) -> tuple[str, bool]:
     if draft.refresh:
         agent.call("latest.note", name=first, value={"salt": draft.refresh})
     key = key_of(first, (agent.call("latest.recall", name=first) or {}).get("salt"))
-    while True:
-        found = state_of(agent, key)
-        variables = proposal.software.stated.variables
-        change = "used" in found and dependence.change(
-            found["used"], draft, variables, _words(proposal)
-        )
-        if not change:
-            return found["key"], found["state"] == "ready"
-        key = key_of(key, change)
+    variables, there = proposal.software.stated.variables, _state_of_the_site(proposal)
+    while "used" in (found := state_of(agent, key)):
+        change = dependence.change(found["used"], draft, variables, _words(proposal))
+        if not change and found["used"]["on_the_site"] == there:
+            break
+        key = key_of(key, change, there)
+    return found["key"], found["state"] == "ready"
 
 
 def is_due(proposal: Proposal) -> bool:
@@ -148,6 +147,9 @@ class _Preparation:
         opened = loads(run.agent.read(f"runs/{run.id}/reads.json") or b"null")
         names = draft.code.keys() & {*(draft.code if opened is None else opened), *feed.manifest}
         given = dependence.given(draft, self.job.software.stated.variables, is_shell=True)
+        given["on_the_site"] = _state_of_the_site(
+            self.job
+        )  # only now, since it may write there too
         return given | {"files": {name: draft.code[name][1] for name in names}}
 
     def _as_a_run(self, agent: Connection, placed: Placement, own_caches: bool) -> Proposal:

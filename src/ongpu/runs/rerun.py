@@ -53,7 +53,7 @@ def redraft(run: Handle, changes: Job) -> Draft:
         locked = msgspec.convert(loads(lock), Lock) if lock else None
         before = Before("gpu" if first.request.gpus else "cpu", first.environment, locked)
     pinned = {x["path"]: x for x in staged if x["path"] not in given["data"]}
-    if given["data"] or given["parameters"] or given["environment"]["variables"]:
+    if given["data"] or given["parameters"] or any(given["environment"].values()):
         pinned.pop("", None)  # what `prepare` made, which may depend on those
     of_its_sweep = first.of == "sweep" and run.agent.read(f"runs/{group_of(run.id)}/git.json")
     entry = index.entry(group_of(run.id) or run.id)

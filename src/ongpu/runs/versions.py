@@ -22,7 +22,7 @@ def now(
         return moving.version_of(address, dict(os.environ))
 
     def there() -> str | None:
-        is_local = address[0] in ("path", "package", "listing")
+        is_local = address[0] in ("path", "package")
         try:
             found = agent.call(
                 "moving.look", addresses=[address], setting=None if is_local else setting
@@ -36,7 +36,7 @@ def now(
     key = (agent.site.address, *address)
     if key not in draft.versions:
         ways = ([there, here] if site_first else [here, there]) if setting else [here]
-        if address[0] in ("path", "listing"):
+        if address[0] == "path":
             ways = [there]
         answers = (ask() for ask in ways)
         draft.versions[key] = next((one for one in answers if one is not None), None)
