@@ -66,22 +66,31 @@ def _first_key(proposal: Proposal) -> str:
 
 
 def _state(proposal: Proposal) -> tuple[str, bool]:
-    """Its key, and whether that is ready. A change to what it has used leads to the next key."""
+    """Its key, and whether that is ready."""
     draft, agent = proposal.draft, proposal.agent
     before = draft.inputs_before.get("")
     if before and (found := state_of(agent, before["key"]))["state"] == "ready":
         return found["key"], True
-    first = _first_key(proposal)
-    if draft.refresh:
-        agent.call("latest.note", name=first, value={"salt": draft.refresh})
-    key = key_of(first, (agent.call("latest.recall", name=first) or {}).get("salt"))
-    variables, there = proposal.software.stated.variables, _state_of_the_site(proposal)
-    while "used" in (found := state_of(agent, key)):
-        change = dependence.change(found["used"], draft, variables, _words(proposal))
-        if not change and found["used"]["on_the_site"] == there:
-            break
-        key = key_of(key, change, there)
+    first, there = _first_key(proposal), _state_of_the_site(proposal)
+    salt = draft.refresh or (agent.call("latest.recall", name=first) or {}).get("salt")
+    found = _following(proposal, key_of(first, salt))
+    is_behind = False
+    while found.get("used", {}).get("on_the_site", there) != there:
+        salt, is_behind = key_of(salt, there), True
+        found = _following(proposal, key_of(first, salt))
+    if draft.refresh or is_behind:
+        agent.call("latest.note", name=first, value={"salt": salt})
     return found["key"], found["state"] == "ready"
+
+
+def _following(proposal: Proposal, key: str) -> Json:
+    """A change to what it has used leads to the next key."""
+    variables, words = proposal.software.stated.variables, _words(proposal)
+    while "used" in (found := state_of(proposal.agent, key)):
+        if not (change := dependence.change(found["used"], proposal.draft, variables, words)):
+            break
+        key = key_of(key, change)
+    return found
 
 
 def is_due(proposal: Proposal) -> bool:
