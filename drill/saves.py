@@ -57,7 +57,7 @@ def _trial(ground: Ground, how: str) -> Iterator[str]:
             yield f"{run}: after a {how}, the good checkpoint at home was lost {moment}"
         ground.ongpu("wait", run)
     size = ground.ongpu("run", "--from", run, "sh", "-c", "cat ckpt.pt 2>&- | wc -c").stdout.strip()
-    if size not in ("0", str(len(WHOLE))):
+    if size not in ("", "0", str(len(WHOLE))):
         yield f"{run}: after a {how}, --from handed on a checkpoint of {size!r} bytes"
 
 

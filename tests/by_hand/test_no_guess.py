@@ -49,7 +49,15 @@ def test_which_numbers_a_name_fits_in_a_log():
     log = "test accuracy: 0.6\nTrain epoch 3, accuracy: 0.9"
     assert metrics.in_log(log, "accuracy") == {"test accuracy": 0.6, "train accuracy": 0.9}
     assert metrics.in_log(log, "test accuracy") == {"test accuracy": 0.6}
-    assert metrics.in_log("loss: 1\nbest loss: 0.5", "loss") == {"loss": 1}
+    assert metrics.in_log("loss: 2 val loss: 3\nloss: 1 val loss: 2", "loss") == {"loss": 1}
+    assert metrics.in_log("val_loss: 1\nTraining done. val_loss: 0.5", "val_loss") == {
+        "val_loss": 0.5
+    }
+    assert metrics.in_log("val_loss=0.5\nval_loss=None", "val_loss") == {"val_loss": None}
+    for other in ("test accuracy", "balanced accuracy"):
+        log = f"accuracy: 0.1\n{other}: 0.9"
+        assert metrics.in_log(log, "accuracy") == {"accuracy": 0.1, other: 0.9}
+        assert metrics.in_log(log, "accuracy", is_exact=True) == {"accuracy": 0.1}
 
 
 WRITES = """
@@ -138,6 +146,16 @@ INIT = "dist.init_process_group()"
         (f"def setup():\n {INIT}\nif a.ddp: setup()", "--ddp", "torchrun"),
         (f"if a.ddp and 'RANK' in os.environ: {INIT}", "", "none"),
         (f"if a.distributed: {INIT}", "--distributed false", "none"),
+        (f"if not a.ddp:\n if cfg['distributed']: {INIT}", "", "none"),
+        (f"a.ddp and {INIT}", "", "none"),
+        (f"def setup():\n {INIT}", "", "none"),
+        (f"match a.mode:\n case 'ddp': {INIT}", "--mode single", "none"),
+        (f"match a.mode:\n case 'ddp': {INIT}", "--mode ddp", "torchrun"),
+        (
+            f"p.add_argument('--on', action=BooleanOptionalAction, default=True)\nif a.on: {INIT}",
+            "--no-on",
+            "none",
+        ),
         (f"if cfg.train.sync: {INIT}", "train.sync=true", "torchrun"),
         (f"if a.launcher == 'pytorch': {INIT}", "--launcher none", "none"),
         (f"if a.launcher != 'none': {INIT}", "--launcher pytorch", "torchrun"),

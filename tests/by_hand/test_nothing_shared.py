@@ -10,6 +10,7 @@ import pytest
 from lab.layout import BETA, POOL
 from ongpu.agent import inputs, laying, spoiling
 from ongpu.agent.folder import RunFolder
+from ongpu.environments.tools import own_uv
 from tests.support import here_and_on, until, wheel
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can write there")
@@ -123,6 +124,15 @@ def installs_for_one_run(laptop, requirements):
     assert laptop("run", "sh", "-ec", f"python a.py; late; {newer}").stdout == "1.0\ntool\n2.0\n"
     done = laptop("run", "python", "-c", "import tiny; print(tiny.VERSION); import late", status=1)
     assert (done.stdout, "No module named 'late'" in done.stderr) == ("1.0\n", True)
+
+
+def test_uv_pip_install_is_for_that_run_alone_too(laptop, wheels):
+    wheel(wheels, "late", "1")
+    laptop.write({"requirements.txt": "tiny"})
+    env = {"PATH": f"{os.path.dirname(own_uv())}:{laptop.env['PATH']}"}
+    script = f"uv --version && uv pip install -q --no-index -f {wheels} late && python -m late"
+    assert laptop("run", "sh", "-c", script, env=env).stdout.startswith("uv ")
+    assert ": ready" in laptop("run", "python", "-m", "late", status=1).stderr
 
 
 def test_a_damaged_cache_of_the_installer_is_not_installed_from(laptop, wheels):

@@ -61,6 +61,19 @@ def test_what_prepare_writes_on_the_site_does_not_make_it_stale(laptop, tmp_path
     assert (tmp_path / "times").read_text() == "ab"
 
 
+@pytest.mark.parametrize("folder", ["os.environ['DATA']", "'link'", "'{}/raw'"])
+def test_prepare_follows_a_folder_of_the_site_however_it_is_named(laptop, tmp_path, folder):
+    script = f"import os, shutil\nshutil.copy(os.path.join({folder.format(tmp_path)}, 'c'), 'made')\nos.remove('used-up')"
+    laptop.write({"ongpu.toml": "prepare = 'python prep.py'", "prep.py": script, "used-up": ""})
+    (laptop.project / "link").symlink_to(tmp_path / "raw")
+    for text in ("v1", "v2"):
+        laptop.write({"../raw/c": text})
+        done = laptop(
+            "run", "sh", "-c", "cat made; [ ! -e used-up ]", env={"DATA": f"{tmp_path}/raw"}
+        )
+        assert done.stdout == text
+
+
 def test_a_file_added_later_wins_over_what_prepare_made(laptop):
     laptop.write({"ongpu.toml": "prepare = ['sh', '-c', '[ -e split ] || echo drawn > split']"})
     assert laptop("run", "cat", "split").stdout == "drawn\n"

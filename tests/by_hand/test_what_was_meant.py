@@ -1,5 +1,6 @@
 """A run has the code, files, packages and settings that the command would have by hand."""
 
+import os
 import subprocess
 import sys
 
@@ -117,14 +118,29 @@ def test_each_file_that_a_sweep_names_travels(laptop):
         "open(glob.glob('private/*.txt')[0]).read()",
         "open(json.load(open('conf.json'))['more']).read()",
         "override.VALUE",
+        "next(Path(FOLDER).glob('*.txt')).read_text()",
+        "open(glob.glob(p.parse_args().data + '/*')[0]).read()",
+        "open(f'private/{chr(120)}.txt').read()",
+        "open('%s.json' % 'LOCAL'.lower()).read()",
+        "open('link/x.txt').read()",
+        "helper.read()",
     ],
 )
 def test_an_ignored_file_that_the_code_names_travels(laptop, reads):
-    head = "import glob, json, os\n" + "import override\n" * ("override" in reads)
+    head = "import argparse, glob, json, os, sys\nfrom pathlib import Path\n"
+    for word, line in {
+        "override": "import override",
+        "FOLDER": "FOLDER = 'private'",
+        "p.parse": "p = argparse.ArgumentParser()\np.add_argument('--data', default='private')",
+        "helper": "sys.path.insert(0, 'utils')\nimport helper",
+    }.items():
+        head += f"{line}\n" if word in reads else ""
+    (laptop.project / "link").symlink_to("private")
     laptop.write(
         {
             "a.py": f"{head}print({reads})\nopen('old.log', 'w')\n# 'unnamed.txt'\nprint(*os.listdir())",
             ".gitignore": "local.json\nprivate/\noverride.py\nunnamed.txt\n*.log",
+            "utils/helper.py": "read = lambda: open('local.json').read()",
             "conf.json": '{"more": "local.json"}',
             "override.py": "VALUE = 'mine'",
             **dict.fromkeys(("local.json", "private/x.txt", "unnamed.txt", "old.log"), "mine"),
@@ -135,18 +151,71 @@ def test_an_ignored_file_that_the_code_names_travels(laptop, reads):
     assert "old.log" not in done.stderr
 
 
-def test_what_cannot_travel_is_refused_or_named(laptop):
-    laptop.write(
-        {".gitignore": "big/\n*.json\n.env", ".ongpuignore": "held", "held": "", ".env": "A=1"}
-    )
-    laptop.write({"a.py": "import os; print(os.path.exists('.env'), os.path.exists('held'))"})
-    laptop.write({"kaggle.json": "{}", "big/x": ""})
-    with (laptop.project / "big/x").open("w") as file:
-        file.truncate(600_000_000)
+def test_what_cannot_travel_is_refused(laptop):
+    laptop.write({".gitignore": "big/\n*.json\n.env", ".ongpuignore": "held", "held": ""})
+    laptop.write({"kaggle.json": "{}", "big/x": "", "big/small": "s", ".env": "LR=1"})
+    laptop.write({"local.json": '{"db_password": "hunter2hunter2"}', "a.py": ""})
+    os.truncate(laptop.project / "big/x", 600_000_000)
     for name in ("held", "kaggle.json", "big"):
         assert laptop.refusal("run", "a.py", name)["code"] == "file-not-shipped"
-    done = laptop("run", "a.py")
-    assert (done.stdout, "names .env" in done.stderr) == ("False False\n", True)
+    for reads in ("load_dotenv()", "open('local.json')", "os.listdir('big')"):
+        laptop.write({"a.py": reads})
+        assert ".ongpuignore" in laptop.refusal("run", "a.py")["fix"]
+    laptop.write({"a.py": "import os; print(*map(os.path.exists, ('held', 'kaggle.json')))"})
+    assert laptop("run", "a.py").stdout == "False False\n"
+    laptop.write({"a.py": "import os; print(open(os.path.join('big', 'small')).read())"})
+    assert laptop("run", "a.py").stdout == "s\n"
+
+
+ONLY_WRITES = """
+    import argparse, glob, os, subprocess
+    p = argparse.ArgumentParser()
+    p.add_argument("--to", default="other")
+    args, skipped = p.parse_args(), {"exclude_dirs": ["private"]}
+    os.makedirs(args.to, exist_ok=True)
+    open(f"{args.to}/m", "w"), open("results.csv", "a"), glob.glob(os.path.join("data", "*.csv"))
+    print(glob.glob(f"../{chr(120)}"), sorted(os.listdir("../lib")))
+    subprocess.run("find . .. -type f -size +0".split())
+"""
+
+
+def test_what_is_not_read_stays_at_home(laptop):
+    private = (
+        "private/p.csv",
+        "out/old",
+        "results.csv",
+        "../x/notes",
+        "../lib/.env",
+        "../lib/.git/config",
+    )
+    laptop.write({"a.py": ONLY_WRITES, ".gitignore": "*.csv\nout\nprivate", "../lib/m.py": "1"})
+    laptop.write(dict.fromkeys(private, "private"))
+    first, *files = laptop("run", "a.py", "--to", "out").stdout.splitlines()
+    assert first == "[] ['m.py']"
+    assert {os.path.basename(name) for name in files} == {"a.py", ".gitignore", "m.py"}
+    laptop.write({".ongpuignore": "../lib"})
+    laptop("run", "a.py", status=1)
+
+
+def test_names_that_the_system_has_too_may_be_the_script_s(laptop):
+    script = "import os\nget = os.environ.get\nprint(*(get(x.upper()) for x in ('temp', 'rank', 'language', 'gh_pat')))"
+    laptop.write({"a.py": script})
+    token = "0123456789abcdef" * 2 + "ghijklmn"
+    done = laptop(
+        "run", "a.py", env={"TEMP": "0.7", "RANK": "8", "LANGUAGE": "de", "GH_PAT": token}
+    )
+    assert laptop("rerun", env={"GH_PAT": token}).stdout == done.stdout == f"0.7 8 de {token}\n"
+    assert token not in next(laptop.root.glob("runs/*/job.json")).read_text()
+
+
+def test_from_is_refused_where_the_run_would_go_on_without_its_files(laptop):
+    laptop.write(
+        {"a.py": "import os\nos.path.exists('c.pt') or open('c.pt', 'w')", ".gitignore": "*.pt"}
+    )
+    first, empty = laptop.json("run", "a.py")["id"], laptop.json("run", "true")["id"]
+    laptop.write({"c.pt": "of a trial here"})
+    assert laptop.refusal("run", "--from", first, "a.py")["evidence"] == ["c.pt"]
+    assert laptop.refusal("run", "--from", empty, "true")["code"] == "no-outputs"
 
 
 SEEDS = """
@@ -262,6 +331,7 @@ def test_a_later_attempt_keeps_what_was_set_or_it_is_refused(laptop):
 def test_no_option_is_dropped_in_silence(laptop):
     first = laptop.json("run", "echo", "loss: 2")["id"]
     assert laptop.json("status", first, "--metric", "loss")["metric"] == 2
+    assert "last counts" in laptop("status", "--metric", "a", "--metric", "loss").stderr
     laptop.write({"a": "", "b": ""})
     for twice in (("--after", first, "--after", first), ("--data", "x=a", "--data", "x=b")):
         assert "given twice" in laptop.refusal("run", *twice, "true")["message"]
@@ -341,6 +411,19 @@ def test_a_commit_that_a_run_makes_is_kept_and_no_login_travels(laptop):
     assert git(laptop.work(run), "log", "--format=%s") == "two\none\n"
 
 
+def test_a_changed_submodule_is_dirty_and_a_removed_secret_stays_at_home(laptop, tmp_path):
+    laptop.write({"../lib/m": "1", "conf": "password = hunter2hunter2\n"})
+    for folder in (tmp_path / "lib", laptop.project):
+        git(folder, "init", "-q")
+        if folder == laptop.project:
+            git(folder, "submodule", "add", "../lib")
+        git(folder, "add", ".")
+        git(folder, "commit", "-qm", "one")
+    laptop.write({"lib/m": "2", "conf": ""})
+    done = laptop("run", "sh", "-c", "git status --porcelain; git show HEAD:conf; true")
+    assert (done.stdout, "no outputs" in done.stderr) == (" M conf\n M lib\n", True)
+
+
 def test_python_exists_where_there_is_only_python3(laptop, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to(sys._base_executable)
@@ -370,16 +453,14 @@ def test_a_slow_setup_is_no_busy_cluster(beta):
 @pytest.fixture
 def profile(laptop):
     """Add a line to the start-up file of the site's user."""
-    kept = {}
 
     def add(line):
-        path = laptop.site_home / ".bash_profile"
-        kept.setdefault(path, path.read_text())
-        path.write_text(f"{path.read_text()}\n{line}\n")
+        (laptop.site_home / ".bash_profile").write_text(
+            f"[ ! -r ~/.profile ] || . ~/.profile\n{line}\n"
+        )
 
     yield add
-    for path, text in kept.items():
-        path.write_text(text)
+    (laptop.site_home / ".bash_profile").unlink(missing_ok=True)
 
 
 @lab

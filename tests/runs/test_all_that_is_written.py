@@ -159,7 +159,9 @@ def test_a_crashed_second_hosts_outputs_come_and_its_secrets_go(hosts):
         return [x for x in files if b"CANARY" in x.read_bytes()]
 
     hosts.write({"a.sh": "echo 1 > shard-$(hostname).pt; echo up; sleep 99 # CANARY"})
-    run = hosts.detach("--nodes", "2", "--secret", "TOKEN", "a.sh", env={"TOKEN": "CANARY"})
+    run = hosts.detach(
+        "--nodes", "2", "--launcher", "none", "--secret", "TOKEN", "a.sh", env={"TOKEN": "CANARY"}
+    )
     until(lambda: hosts("logs").stdout.count("up") == 2)
     with crashed("h2", H2):
         hosts("wait", status=137)

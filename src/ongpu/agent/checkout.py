@@ -16,6 +16,8 @@ from .store import Json
 
 def lay_out(work: str, described: Json) -> None:
     """`described` is as `project/history.py` makes it."""
+    for name, inner in described["submodules"].items():
+        lay_out(os.path.join(work, name), inner)
     for name in ("objects/pack", "refs/heads", "refs/tags", "info"):
         os.makedirs(os.path.join(work, ".git", name))
     for name, text in described["files"].items():

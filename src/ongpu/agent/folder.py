@@ -23,8 +23,13 @@ def selected(names: Iterable[str], rules: "list[tuple[str, bool]]") -> List[str]
     return [n for n in names if next((keep for x, keep in compiled if x.search(n)), not rules)]
 
 
-def _without_git(marks: Marks) -> Marks:
-    return {name: mark for name, mark in marks.items() if not name.startswith(".git/")}
+def _checkouts(before: Marks) -> "tuple[str, ...]":
+    """The `.git` folders that a run came with."""
+    return tuple(name[: -len("HEAD")] for name in before if ("/" + name).endswith("/.git/HEAD"))
+
+
+def _without(marks: Marks, folders: "tuple[str, ...]") -> Marks:
+    return {name: mark for name, mark in marks.items() if not name.startswith(folders)}
 
 
 class RunFolder:
@@ -163,12 +168,12 @@ class RunFolder:
         if before is None and not self.has("before.json"):
             return {}
         made = self.workspace().changed(before or {}, unreadable)
-        if ".git/HEAD" not in (before or {}):
-            return made
-        # The checkout that came with it counts, whole, only once the run has committed to it.
-        if any(name.startswith((".git/refs/", ".git/logs/")) for name in made):
-            return self.workspace().changed(_without_git(before), unreadable)
-        return _without_git(made)
+        checkouts = _checkouts(before or {})
+        # A checkout that came with it counts, whole, only once the run has committed to it.
+        histories = tuple(folder + part for folder in checkouts for part in ("refs/", "logs/"))
+        if any(name.startswith(histories) for name in made):
+            return self.workspace().changed(_without(before, checkouts), unreadable)
+        return _without(made, checkouts)
 
     def outputs(self) -> Marks:
         return self.among_outputs(self.made())
@@ -212,9 +217,10 @@ class RunFolder:
             plan, before = self.plan(), self.read("before.json")
             if before is not None and not plan["in_place"]:
                 trees.make_readable(self.workspace().top)
-                if ".git/HEAD" in before and ".git/HEAD" not in self.made():
-                    removal.remove(self.workspace().path(".git"))
-                self.workspace().drop_unchanged(_without_git(before), plan["keeps_folders"])
+                checkouts = _checkouts(before)
+                if checkouts and checkouts[0] + "HEAD" not in self.made():
+                    removal.remove(*map(self.workspace().path, checkouts))
+                self.workspace().drop_unchanged(_without(before, checkouts), plan["keeps_folders"])
             moves = self.gather()
             if plan["in_place"]:
                 self.write("outputs.json", self.outputs())

@@ -97,6 +97,8 @@ def _fill(run: RunFolder, plan: Json, work: str) -> None:
     if code is None:
         message = "the list of its code on the site is damaged"
         raise store.Refusal("damaged-run", message, "ongpu run, to send it again")
+    removed = {name for one in plan["data"] for name in one.get("removed", ())}  # by `prepare`
+    code = {name: entry for name, entry in code.items() if name not in removed}
     files.lay_out(run.root, code, work, run.read("stats.json"))
     if plan["environment"]:
         generated = os.path.join(plan["environment"], "generated")

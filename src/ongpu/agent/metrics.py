@@ -25,6 +25,19 @@ _SPLITS = (
     r"(?i)(?<![a-z_/])"
     r"(train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?:ing)?)(?![a-z_/])"
 )
+_SAYS_NOTHING = {
+    "the",
+    "a",
+    "and",
+    "with",
+    "of",
+    "final",
+    "last",
+    "current",
+    "done",
+    "step",
+    "epoch",
+}
 Found = Dict[str, Optional[float]]  # by what `--metric` would say to get just that one
 
 
@@ -49,7 +62,7 @@ def _of(run: RunFolder, metric: str) -> Json:
             found.update((name + ":" + path, x) for path, x in in_json(text, key).items())
     for name in (name for name in (() if found else LOGS) if file in ("", name)):
         text = re.sub(_COLOURS, "", store.tail(run.file(name), MOST))
-        found.update((name + ":" + said, x) for said, x in in_log(text, key).items())
+        found.update((name + ":" + said, x) for said, x in in_log(text, key, bool(file)).items())
     values = {x if x is not None and math.isfinite(x) else None for x in found.values()}
     if len(values) == 1:
         return {"value": values.pop(), "source": next(iter(found)), "choices": []}
@@ -95,7 +108,7 @@ def _leaves(value: Any, path: str) -> Iterator[Tuple[str, Optional[float]]]:
         yield path, None
 
 
-def in_log(text: str, metric: str) -> Found:
+def in_log(text: str, metric: str, is_exact: bool = False) -> Found:
     """`accuracy` is not `val_accuracy`; and `loss: 2` says more than `best loss 3 epochs ago`.
 
     A word such as `test` earlier in the line is part of the name.
@@ -106,20 +119,29 @@ def in_log(text: str, metric: str) -> Found:
         return {metric: numbers[-1]} if numbers else {}
     first, _, rest = metric.partition(" ")
     wanted, key = (first.lower(), rest) if rest and re.fullmatch(_SPLITS, first) else ("", metric)
-    name, number = r"(?<![\w/]){}['\"]?".format(re.escape(key)), r"(?:[\w.]+\()?({})".format(NUMBER)
-    found: Found = {}
+    name = r"(?<![\w/]){}['\"]?".format(re.escape(key))
+    number = r"(?:[\w.]+\()?({}|None|null)(?![.\d]*(?:st|nd|rd|th)\b)".format(NUMBER)
     for joint in (r"[ \t]*[:=][ \t]*", r"[ \t]+(?:is +)?"):
-        pattern = name + joint + number + r"(?![.\d]*(?:st|nd|rd|th)\b)"
-        for match in re.finditer(pattern, text, re.IGNORECASE if wanted else 0):
-            before = re.split(r"[\r\n]", text[max(0, match.start() - 200) : match.start()])[-1]
-            adjacent = re.findall(r"(?i)\b(?:best|min|max|ema|top-?\d+) $", before)
-            own = "".join(x.lower() + " " for x in re.findall(_SPLITS, before)[-1:]) + "".join(
-                adjacent
-            )
-            found[own + key] = float(match.group(1).replace(",", ""))
+        series: Dict[str, List[Optional[float]]] = {}
+        for match in re.finditer(name + joint + number, text, re.IGNORECASE if wanted else 0):
+            before = re.split(r"[\r\n]|\. ", text[max(0, match.start() - 200) : match.start()])[-1]
+            digits = match.group(1).replace(",", "")
+            value = float(digits) if re.fullmatch(NUMBER, digits) else None
+            series.setdefault(_qualified(key, before), []).append(value)
         exact = (wanted + " " + key).strip()
-        if exact in found:
-            return {exact: found[exact]}
-        if found and not wanted:
-            return found
+        # As `loss` beside `val loss`; and not as one line that happens to have no word before it.
+        is_its_own = len(series.get(exact, ())) >= max([2, *map(len, series.values())])
+        if exact in series and (wanted or is_exact or is_its_own):
+            return {exact: series[exact][-1]}
+        if series and not wanted:
+            return {said: values[-1] for said, values in series.items()}
     return {}
+
+
+def _qualified(key: str, before: str) -> str:
+    """With the words before it that make it another number, such as `test` or `balanced`."""
+    has_its_split = re.search(_SPLITS, key.replace("_", " ").replace("/", " "))
+    splits = [] if has_its_split else re.findall(_SPLITS, before)[-1:]
+    adjacent = [x for x in re.findall(r"(?<![\w/=:])([A-Za-z][\w-]*) $", before) if x not in splits]
+    own = [word for word in adjacent if word.lower() not in _SAYS_NOTHING]
+    return " ".join([*map(str.lower, splits), *own, key])

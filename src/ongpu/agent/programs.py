@@ -119,16 +119,14 @@ def login_environment() -> Dict[str, str]:
 @functools.lru_cache(maxsize=None)
 def _where_the_scheduler_is() -> Dict[str, str]:
     """As a login shell has it. That may take seconds, and so its answer is kept for a while."""
-    root = os.path.dirname(os.path.dirname(store.AGENT))
-    path, stamps = os.path.join(root, "answers", "login"), list(map(_stamp, profiles.paths()))
+    path, stamps = os.path.join(store.AGENT, "login.json"), list(map(_stamp, profiles.paths()))
     known = store.read_json(path)
     if not (known and known["stamps"] == stamps and 0 <= time.time() - known["at"] < LOGIN_KEPT_S):
         env = login_environment()
         found = {name: env[name] for name in OF_A_SCHEDULER if name in env}
         known = {"stamps": stamps, "at": time.time(), "variables": found}
         with contextlib.suppress(OSError):  # without space, we only ask more often
-            if os.path.isdir(os.path.join(root, "agent")):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+            if __package__ == "ongpu_agent":  # and not the client's own copy
                 store.write_json(path, known)
     variables: Dict[str, str] = known["variables"]
     return variables

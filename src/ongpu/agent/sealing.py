@@ -7,6 +7,16 @@ from . import layer, stock, store
 
 SHARED = ("env", "support", "image")  # parts that runs use where they lie
 _PIP = b'#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
+# uv would write into the shared environment, and does not see through a layer.
+_UV = b"""#!/bin/bash
+if [ "$1 $2" = "pip install" ] && [ "${VIRTUAL_ENV:-$CONDA_PREFIX}" = "$ONGPU_ENV" ]; then
+    case " $* " in *" --python"* | *" -p "* | *" --target"* | *" --prefix"*) ;;
+    *) for word in "${@:2}"; do [ "$word" = --system ] || words+=("$word"); done
+        exec "$ONGPU_ENV/bin/python" -m pip "${words[@]}" ;;
+    esac
+fi
+PATH=${PATH//"$(dirname "$0"):"/} exec uv "$@"
+"""
 
 
 def add_the_hook(prefix: str) -> None:
@@ -26,6 +36,8 @@ def add_the_hook(prefix: str) -> None:
         versioned = glob.glob(glob.escape(prefix) + "/bin/pip3.*")
         for path in (prefix + "/bin/pip", prefix + "/bin/pip3", *versioned):
             store.write(path, _PIP, 0o755)
+        os.makedirs(prefix + "/lib/ongpu-bin", exist_ok=True)
+        store.write(prefix + "/lib/ongpu-bin/uv", _UV, 0o755)
 
 
 def _write(path: str, line: str) -> None:

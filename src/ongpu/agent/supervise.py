@@ -135,7 +135,10 @@ class Supervisor:
         run = self.run
         with contextlib.suppress(OSError):  # its exit status matters more
             if self.reads:
-                run.write("reads.json", self.reads.stop())
+                gone = [
+                    x for x in self.reads.names if not os.path.lexists(self.reads.top + "/" + x)
+                ]
+                run.write("reads.json", {"opened": self.reads.stop(), "removed": gone})
             shares = self.plan["environment"] or self.plan["data"]
             if shares and os.geteuid() == 0 and not self.plan["travels"]:
                 from . import spoiling

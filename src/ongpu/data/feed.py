@@ -51,7 +51,12 @@ class Folder(Feed):
     Of a folder of the user's own, credentials are left out, and listed in `kept_home`.
     """
 
-    def __init__(self, path: Path, keeps_links: bool = False) -> None:
+    def __init__(
+        self, path: Path, keeps_links: bool = False, only: Sequence[str] | None = None
+    ) -> None:
+        self.only = only and {
+            x[:at] for x in only for at in range(len(x) + 1) if f"{x}/"[at] == "/"
+        }
         self.manifest, self.stats, self.keeps_links = {}, {}, keeps_links
         self.kept_home: list[str] = []
         if not keeps_links and credentials.is_a_home(path):
@@ -85,6 +90,8 @@ class Folder(Feed):
             if name and not entries:
                 self.manifest[name] = ("folder", 0, "")
             for entry in entries:
+                if self.only is not None and os.path.join(name, entry.name) not in self.only:
+                    continue
                 found = entry.stat(follow_symlinks=not self.keeps_links)
                 self._add(f"{name}/{entry.name}" if name else entry.name, found, (*above, own))
 

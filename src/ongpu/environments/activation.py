@@ -21,7 +21,12 @@ for ongpu_file in /etc/profile.d/{z00_lmod,lmod,modules}.sh "${MODULESHOME-}/ini
 done
 """
 # What a run installs for itself. See `agent/layer.py`.
-_WITH_A_LAYER = '[ -z "${ONGPU_ENV-}" ] || export PATH="$ONGPU_LAYER/bin:$PATH"\n'
+_WITH_A_LAYER = """\
+if [ -n "${ONGPU_ENV-}" ]; then
+    ! command -v uv >/dev/null || PATH="$ONGPU_ENV/lib/ongpu-bin:$PATH"
+    export PATH="$ONGPU_LAYER/bin:$PATH"
+fi
+"""
 # A site may have only `python3`, and a shell script calls `python`.
 _HAS_A_PYTHON = """\
 if ! command -v python >/dev/null && ongpu_file=$(command -v python3); then

@@ -139,7 +139,7 @@ class _Search:
         for path, lines in passed_over.pins(self.tree, folder, origin).items():
             self.wanted.preferred += lines
             if not path.endswith("uv.lock"):
-                message = f"the packages are those of {origin}, at the versions that {path} pins"
+                message = f"the versions that {path} pins are kept, where {origin} allows them"
                 self.findings.append(info("build-chosen", message))
 
     def _in_a_folder(self, folder: str) -> Iterator[str]:

@@ -14,6 +14,9 @@ _OF_A_LAUNCHER = re.compile(
     r"(?<![A-Z_])(LOCAL_)?RANK\b|WORLD_SIZE|device_count|is_initialized|is_torchelastic|TF_CONFIG"
     r"|SLURM_(PROCID|NTASKS)|OMPI_|MASTER_ADDR|COORDINATOR|list_physical_devices"
 )
+_A_SWITCH = re.compile(
+    r"(?i)dist|ddp|fsdp|parallel|launcher|horovod|hvd|multi|strategy|backend|single"
+)
 _COMPARED: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -55,10 +58,20 @@ def sites(module: ast.Module) -> Iterator[Site]:
             ):
                 own += ((node.test, field == "body"),)
             for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, ast.AST):
+                if isinstance(node, ast.Match) and isinstance(child, ast.match_case):
+                    pending.append(Site(child, (*own, (_as_a_test(node, child), True)), function))
+                elif isinstance(child, ast.AST):
                     pending.append(Site(child, own, function))
+                if isinstance(node, ast.BoolOp) and isinstance(child, ast.expr):
+                    own += ((child, isinstance(node.op, ast.And)),)
                 if isinstance(child, ast.If) and (side := _returning_side(child)) is not None:
                     own += ((child.test, not side),)
+
+
+def _as_a_test(match: ast.Match, case: ast.match_case) -> ast.expr:
+    if isinstance(case.pattern, ast.MatchValue):
+        return ast.Compare(match.subject, [ast.Eq()], [case.pattern.value])
+    return ast.Name("distributed")  # which is not known
 
 
 def _returning_side(node: ast.If) -> bool | None:
@@ -126,15 +139,21 @@ class Conditions:
         action = _name_of(stated["action"]) if "action" in stated else None
         switch = {"store_true": True, "store_false": False}.get(action or "")
         given = [self.given[one] for one in names if one in self.given]
-        if name and given:
+        if (
+            name
+            and any(f"no_{one}" in self.given for one in names)
+            and action == "BooleanOptionalAction"
+        ):
+            self.given[name] = False
+        elif name and given:
             self.given[name] = given[0] if switch is None else switch
         elif name:
             unstated = ast.Constant(None if switch is None else not switch)
             self.defaults.setdefault(name, stated.get("default", unstated))
 
     def verdict(self, site: Site, above: tuple[str, ...] = ()) -> Verdict:
-        """One condition must be known to hold, and none known not to."""
-        held = [self._holds(test, wanted, ()) for test, wanted in site.tests]
+        """One condition must be known to hold. None may fail, or be an unknown switch."""
+        held = self._held(site)
         callers = (
             self.calls.get(site.function, [])
             if site.function and site.function not in above
@@ -151,7 +170,13 @@ class Conditions:
         return "unmet" if held else "always"
 
     def _is_ruled_out(self, callers: Sequence[Site]) -> bool:
-        return all(False in [self._holds(*test, ()) for test in one.tests] for one in callers)
+        return all(False in self._held(one) for one in callers)
+
+    def _held(self, site: Site) -> list[bool | None]:
+        held = [(test, self._holds(test, wanted, ())) for test, wanted in site.tests]
+        return [
+            False if x is None and _A_SWITCH.search(ast.unparse(test)) else x for test, x in held
+        ]
 
     def _holds(self, test: ast.expr, wanted: bool, above: tuple[str, ...]) -> bool | None:
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):

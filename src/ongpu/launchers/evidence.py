@@ -143,7 +143,7 @@ def _parsed(source: bytes, whole: bytes, is_main: bool) -> ast.Module:
             module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
-    if not is_main:
+    if not (is_main and b"Fire(" in source):  # which calls any function by its name
         module.body = [node for node in module.body if not _is_never_named(node, whole)]
     return module
 

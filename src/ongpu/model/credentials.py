@@ -24,6 +24,9 @@ _A_KEY = re.compile(
     rb"(.*: .*\n|\r?\n){0,4}[ \t]*[A-Za-z0-9+/]{40}"
 )
 _CODE = (".py", ".ipynb", ".md", ".rst")  # which a run needs, whatever example they show
+_LIKE_A_SECRET = re.compile(
+    r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|api_?keys?|token)(\.\w+)?$"
+)
 _DOTENV = re.compile(
     r"(?i)(^|/)(\.env(\.(?!example|sample|template|dist)[^/]*)?|\.envrc|[^/]+\.env)$"
 )
@@ -54,6 +57,25 @@ def holds_a_key(path: str, size: int) -> bool:
 
 def is_a_dotenv(name: str) -> bool:
     return "env" in name and bool(_DOTENV.search(name))
+
+
+def may_hold_a_secret(name: str, data: bytes) -> bool:
+    """For a file that nobody has asked to send. `data` is its start."""
+    from ongpu.model.masking import Mask  # slow to import
+
+    if is_named_so(name) or is_a_dotenv(name):
+        return True
+    if len(data) > LARGEST_KEY or b"\0" in data:
+        return False
+    text = data.decode(errors="replace")
+    return bool(_LIKE_A_SECRET.search(name)) or is_a_key(name, data) or Mask()(text) != text
+
+
+def file_may_hold_a_secret(path: str) -> bool:
+    if not Path(path).is_file():
+        return is_named_so(path)
+    with open(path, "rb") as file:
+        return may_hold_a_secret(path, file.read(LARGEST_KEY + 1))
 
 
 def kept_home(names: Sequence[str], fix: str) -> Finding:

@@ -25,6 +25,7 @@ class Source(msgspec.Struct, frozen=True):
     extract: bool = False
     ref: str | None = None
     writable: bool = False
+    only: list[str] | None = None  # of a folder that travels since the code names it
 
     def __str__(self) -> str:
         """With no password or signature."""
@@ -96,9 +97,8 @@ def source_of(table: Mapping[str, Any]) -> Source:
         )
     if kind in ("git", "site") and (digest or table.get("extract")):
         raise Invalid(f"sha256 and extract are not for a {kind} source", "leave them out")
-    return Source(
-        kind, where, digest, table.get("extract", False), ref, table.get("writable", False)
-    )
+    extract, writable = (table.get(key, False) for key in ("extract", "writable"))
+    return Source(kind, where, digest, extract, ref, writable, table.get("only"))
 
 
 def _kind(table: Mapping[str, Any]) -> tuple[Kind, str]:

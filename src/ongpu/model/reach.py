@@ -72,8 +72,19 @@ def sources(
             bases += [
                 x for x in [posixpath.dirname(path)] if x not in bases and _is_run(path, found)
             ]
+            if "sys.path" in text:
+                bases += [x for x in _added_to_the_path(path, text, tree) if x not in bases]
             pending += _named_in(path, text, bases, tree)
     return found
+
+
+def _added_to_the_path(path: str, text: str, tree: Tree) -> list[str]:
+    """The folder above it, and each of the project's whose name it has in a string."""
+    names = {part for match in words_in(path, text) for part in match[1].split("/")}
+    folders = {posixpath.dirname(name) for name in tree.code if name.endswith(".py")}
+    folders |= {posixpath.dirname(one) for one in folders}
+    above = posixpath.dirname(posixpath.dirname(path)) or "."
+    return [above, *sorted(x for x in folders if x and posixpath.basename(x) in names)[:20]]
 
 
 def _is_run(path: str, found: Sources) -> bool:

@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from ongpu.agent import logins
@@ -13,7 +14,7 @@ from ongpu.model.findings import refuse
 from ongpu.model.tree import Tree
 from ongpu.project import git
 
-MOST_COMMITS, LARGEST_BLOB, MOST_BLOBS = 5000, 1 << 20, 2000
+MOST_COMMITS, LARGEST_BLOB, MOST_BLOBS = 5000, 20 << 20, 2000
 
 
 def _git(top: Path, *words: str, given: str = "") -> bytes:
@@ -48,18 +49,25 @@ def describe(root: Path, tree: Tree) -> Json:
     listed = [re.split(r"\s+", x, maxsplit=4) for x in _lines(top, "ls-tree", "-rtl", "-z", "HEAD")]
 
     def may_travel(name: str) -> bool:
-        is_private = credentials.is_named_so(name) or credentials.is_a_dotenv(name)
-        is_gone = not (os.path.lexists(top / name) or is_private or tree.holds_back(name))
-        return not prefix and (name in tree.code or is_gone)
+        own = name.removeprefix(prefix)
+        is_gone = not (os.path.lexists(top / name) or tree.holds_back(own))
+        return name.startswith(prefix) and (own in tree.code or is_gone)
 
     objects = {*commits, *refs.values(), folder, *(x[2] for x in listed if x[1] == "tree")}
     small = {x[4]: x[2] for x in listed if x[1] == "blob" and int(x[3]) <= LARGEST_BLOB}
     staged = {x.partition("\t")[2]: x.split()[1] for x in index if not x.startswith("160000")}
-    for name in filter(may_travel, changed):
-        is_small = name in small or (
-            name in tree.code and os.lstat(top / name).st_size <= LARGEST_BLOB
-        )
-        objects.update(filter(None, (small.get(name), staged.get(name) if is_small else None)))
+    for name in filter(may_travel, sorted(changed)[:MOST_BLOBS]):
+        for blob in {small.get(name), staged.get(name)} - {None}:
+            # What has been taken out of a file since its commit may be just what must not travel.
+            data = _git(top, "cat-file", "blob", str(blob))
+            if len(data) <= LARGEST_BLOB and not credentials.may_hold_a_secret(name, data):
+                objects.add(str(blob))
+    linked = (x.partition("\t")[2] for x in index if x.startswith("160000") and not prefix)
+    submodules = {
+        x: describe(root / x, _inside(tree, x))
+        for x in linked
+        if git.state(root / x) and git.top(root / x) == root / x
+    }
     pack = _git(
         top, "pack-objects", "--stdout", "-q", given="".join(f"{x}\n" for x in sorted(objects))
     )
@@ -80,7 +88,17 @@ def describe(root: Path, tree: Tree) -> Json:
             :MOST_BLOBS
         ],
         "excludes": "\n".join(excludes),
+        "submodules": submodules,
     }
+
+
+def _inside(tree: Tree, folder: str) -> Tree:
+    start = f"{folder}/"
+    code = {n.removeprefix(start): x for n, x in tree.code.items() if n.startswith(start)}
+    stats = {n.removeprefix(start): x for n, x in tree.stats.items() if n.startswith(start)}
+    return replace(
+        tree, code=code, stats=stats, holds_back=lambda name: tree.holds_back(start + name)
+    )
 
 
 def _config(top: Path, digits: int) -> str:

@@ -4,23 +4,21 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ongpu.model import reach
 from ongpu.model.reach import Sources
 from ongpu.model.tree import Tree
+from ongpu.project import walk
 
-# What stands just before and just after a name that is only written to.
-_WRITES_BEFORE = re.compile(
-    r"(?:\b(?:save|savez\w*|savetxt|savefig|imwrite|imsave|to_\w+|save_\w+|dump|makedirs|mkdir|"
-    r"SummaryWriter)\((?:[^()\n]|\([^()\n]*\))*|(?<![>\d])\d?> *|\bmkdir (?:-p )?)[\"']?$"
-)
-_WRITES_AFTER = re.compile(r"""\)?\s*,\s*(mode\s*=\s*)?["'][wx][bt+]*["']|\)\.(write_|mkdir)""")
+if TYPE_CHECKING:
+    from ongpu.project.path_uses import Use
+
+_WRITES = re.compile(r"(?:>>? *|\bmkdir (?:-p )?|\btee (?:-a )?|(?i:out|save|log)\w*[:= ]+)[\"']?$")
 _LEADS_TO_A_FOLDER = re.compile(
-    r"""(?i)(?:(?:listdir|scandir|walk|Path|join|glob|Folder|isdir|exists)\([^()\n]*|/ *f?"""
-    r"""|(?:dir|path|root|folder)\w*["']? *[=:,][^\n]{0,40})["']?$"""
+    r"""(?i)(?:\b(?:ls|cd|find|-d)|(?:dir|path|root|folder|data)\w*["']? *[=:]?) *["']?$"""
 )
 
 
@@ -60,40 +58,81 @@ def _from_the_root(path: str, base: str, root: Path) -> str:
     return posixpath.normpath(posixpath.join(base, path))
 
 
-def in_code(sources: Sources, subfolder: str, root: Path, tree: Tree) -> Iterator[Mention]:
-    """A name may count from several folders, or be joined to one, so each is tried."""
-    links = {name for name, (kind, to) in tree.code.items() if kind == "link" and to[0] == "/"}
-    absent = {name.rstrip("/") for name in tree.left_out} | links
-    above = {name[:at] for name in absent for at in range(len(name)) if name[at] == "/"}
-    by_name: dict[str, list[str]] = {}
-    for name in (name for name in tree.left_out if not name.endswith("/")):
-        by_name.setdefault(posixpath.basename(name), []).append(name)
-    yield from (Mention(path, path) for path in sources if tree.why_left_out(path))
-    for source, text in sources.items():
-        if re.search(r"\bload_dotenv\(\)", text) and ".env" in absent:
-            yield Mention(".env", source)
-        for match in reach.words_in(source, text):
-            word, before = match[1], text[max(0, match.start(1) - 120) : match.start(1)]
-            for path in _readings(word, (subfolder, posixpath.dirname(source), "."), by_name):
-                parents = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
-                if not (path.startswith("../") or path in above or absent.intersection(parents)):
-                    continue
-                writes = _WRITES_BEFORE.search(before) or _WRITES_AFTER.match(text, match.end())
-                if writes and path not in links:
-                    continue
-                is_a_path = "/" in word or path in links or _LEADS_TO_A_FOLDER.search(before)
-                for found in glob.iglob(path, root_dir=root) if "*" in path else [path]:
-                    if os.path.isfile(root / found) or (is_a_path and os.path.isdir(root / found)):
-                        yield Mention(found, source)
+def options_of(words: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, has_a_value, value = word.partition("=")
+        if name.startswith("-"):
+            found[name.lstrip("-").replace("-", "_")] = value if has_a_value else following
+    return found
 
 
-def _readings(word: str, bases: Iterable[str], by_name: dict[str, list[str]]) -> Iterator[str]:
-    if word.startswith("/") or "\0" in word:
-        return
-    # `f"{folder}/stats.json"` is known by its end, and `f"data/{name}.csv"` by its start.
-    yield from by_name.get(posixpath.basename(word), ()) if re.search(r"^[^/]+$|[{$]", word) else ()
-    pattern = re.sub(r"\$?\{[^}]*\}|\$\w+|%[sd]", "*", word)
-    if not pattern.startswith("*"):
-        yield from dict.fromkeys(posixpath.normpath(posixpath.join(x, pattern)) for x in bases)
-    elif re.fullmatch(r"\*\.\w+", word):
-        yield from (x for name, paths in by_name.items() if name.endswith(word[1:]) for x in paths)
+def uses_in(source: str, text: str, given: Mapping[str, str]) -> "list[Use]":
+    from ongpu.project import path_uses  # slow to import
+
+    if reach.is_python(source, text):
+        return path_uses.uses(text, given)
+    found = []
+    for match in reach.words_in(source, text):
+        before = text[max(0, match.start() - 60) : match.start()]
+        pattern = re.sub(r"\$\{[^}]*\}|\$\w+", "*", match[1])
+        is_a_folder = "/" in pattern or bool(_LEADS_TO_A_FOLDER.search(before))
+        found.append(path_uses.Use(pattern, bool(_WRITES.search(before)), is_a_folder))
+    return found
+
+
+class InCode:
+    """`read` are the paths that it may read, and `written` the folders that it writes into."""
+
+    def __init__(
+        self, sources: Sources, given: Mapping[str, str], subfolder: str, root: Path, tree: Tree
+    ) -> None:
+        self.subfolder, self.root, self.tree = subfolder, root, tree
+        self.read = [Mention(path, path) for path in sources if tree.why_left_out(path)]
+        self.written: set[str] = set()
+        links = [name for name, (kind, _) in tree.code.items() if kind == "link"]
+        absent = [x.rstrip("/") for x, why in tree.left_out.items() if why not in walk.NEVER_SENT]
+        self.by_name: dict[str, list[str]] = {}
+        for path in absent:
+            self.by_name.setdefault(posixpath.basename(path), []).append(path)
+        # Most files have none of these words, and need not be parsed.
+        telling = {x for path in (*absent, *links) for x in re.findall(r"\w+", path)}
+        is_given = telling.intersection(re.findall(r"\w+", " ".join(given.values())))
+        for source, text in sources.items():
+            quoted = " ".join(match[1] for match in reach.words_in(source, text))
+            if ".env" in self.by_name and re.search(r"\bload_dotenv\(\)", text):
+                self.read.append(Mention(".env", source))
+            is_telling = ".." in quoted or not telling.isdisjoint(re.findall(r"\w+", quoted))
+            if is_telling or (is_given and "add_argument" in text):
+                self._take(source, dict.fromkeys(uses_in(source, text, given)))
+
+    def _take(self, source: str, uses: "Collection[Use]") -> None:
+        bases = dict.fromkeys((self.subfolder, posixpath.dirname(source) or ".", "."))
+        for use in (use for use in uses if use.writes):
+            for path in self._paths(use.pattern, bases):
+                self.written.update((path, posixpath.dirname(path)))
+        for use in (use for use in uses if not use.writes):
+            for path in self._paths(use.pattern, bases):
+                for found in self._matches(path):
+                    is_a_folder = os.path.isdir(self.root / found)
+                    if not is_a_folder or (use.may_be_a_folder and found not in self.written):
+                        self.read.append(Mention(found, source))
+
+    def _paths(self, pattern: str, bases: Iterable[str]) -> Iterator[str]:
+        """A name may count from several folders. One that is all but unknown leads nowhere."""
+        first, slash, rest = re.sub(r"^(\.\.?/)+", "", pattern).partition("/")
+        if pattern.startswith("/") or "\0" in pattern or not first:
+            return
+        if first.strip("*") and not (pattern.startswith("..") and first.startswith("*")):
+            yield from dict.fromkeys(posixpath.normpath(posixpath.join(x, pattern)) for x in bases)
+        elif slash and "*" not in rest and not pattern.startswith(".."):
+            named = self.by_name.get(posixpath.basename(rest), ())
+            yield from (path for path in named if f"/{path}".endswith(f"/{rest}"))
+            yield posixpath.normpath(rest)
+
+    def _matches(self, path: str) -> Iterator[str]:
+        if "*" in path:
+            pattern = glob.escape(path).replace("[*]", "*")
+            yield from sorted(glob.iglob(pattern, root_dir=self.root, recursive=True))
+        elif self.tree.code.get(path, ("link",))[0] == "link" and os.path.exists(self.root / path):
+            yield path

@@ -9,6 +9,7 @@ from ongpu.agent.trees import DEEPEST
 from ongpu.model import credentials
 from ongpu.model.data import is_under
 from ongpu.model.findings import Finding, refuse
+from ongpu.model.text import decode, read_small
 from ongpu.project import git, ignoring
 from ongpu.project.ignoring import Rules
 from ongpu.project.root import PULLED
@@ -24,6 +25,7 @@ ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 A_CREDENTIAL = "a key or a login"
 AN_ENVIRONMENT, AN_INPUT = "an environment", "an input takes its place"
 OUR_OWN = "ongpu's own"
+NEVER_SENT = {AN_ENVIRONMENT, OUR_OWN, *NEVER.values()} - {NEVER[PULLED]}  # even if it is named
 
 
 class _Folder(NamedTuple):
@@ -97,6 +99,12 @@ class Walk:
 
     def holds_back(self, path: str) -> bool:
         """Whether .ongpuignore names it or a folder above it, also inside what git ignores."""
+        if path.startswith(("../", "/")):  # where git's patterns do not reach, so by its plain name
+            own = self.root / ".ongpuignore"
+            lines = (
+                decode(read_small(own, "file-not-shipped")).splitlines() if own.is_file() else []
+            )
+            return any(is_under(path, x.strip().rstrip("/")) for x in lines if x.startswith("../"))
         full = self.base + path + "/" * os.path.isdir(self.base + path)
         owns: list[Rules] = []
         for at in range(len(self.base), len(full) + 1):

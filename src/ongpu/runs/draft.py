@@ -50,6 +50,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     inherited: dict[str, str | None] = {}
     inherited_secrets: tuple[str, ...] = ()
     full_paths: FullPaths = FullPaths()
+    outside_prepare: tuple[str, ...] = ()  # full paths that it may read, and `git` if it asks that
     packages: tuple[str, ...] = ()  # the project's own, as `agent/own_code.py` takes them
 
 
@@ -74,6 +75,8 @@ class Draft:
     inputs_before: dict[str, Json] = field(default_factory=dict)  # as a rerun's first run had them
     stats: Stats = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
+    sources: dict[str, str] = field(default_factory=dict)  # the text that the command leads to
+    added: frozenset[str] = frozenset()  # ignored files, which travel only since they are named
     repository: Json | None = None  # for code that asks git
     refresh: str | None = None  # a new name for all that is to be made anew
     versions: dict[tuple[str, ...], str | None] = field(default_factory=dict)  # as looked up
@@ -175,6 +178,7 @@ def draft(
         inherited=around.shell.inherited,
         inherited_secrets=tuple(around.shell.secrets),
         full_paths=around.full_paths,
+        outside_prepare=around.prepare_reads,
         packages=packages.of(
             tree, posixpath.dirname(main) if main and main.endswith(".py") else None
         ),
@@ -194,6 +198,8 @@ def draft(
         stats=tree.stats,
         left_out=tree.left_out,
         repository=repository,
+        sources=around.sources,
+        added=around.added,
         refresh=os.urandom(8).hex() if job.refresh else None,
     )
 

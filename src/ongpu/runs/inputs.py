@@ -183,7 +183,7 @@ class _Input:
     def _local(self) -> Json:
         path = self.proposal.draft.home / os.path.expanduser(self.source.where)
         self.progress.detail(f"looking through {self.source}")
-        feed = Folder(path)
+        feed = Folder(path, only=self.source.only)
         if feed.kept_home:
             fix = "to send one, name it as an input of its own"
             self.progress.notice(credentials.kept_home(feed.kept_home, fix))

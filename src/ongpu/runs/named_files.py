@@ -6,7 +6,6 @@ Where it cannot, the run is refused: a script that finds nothing often goes on w
 import hashlib
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,18 +17,13 @@ from ongpu.model.findings import Finding, error, info, warning
 from ongpu.model.settings import Layer
 from ongpu.model.tree import Tree
 from ongpu.model.units import show_bytes
-from ongpu.project import snapshot, walk
+from ongpu.project import mentions, snapshot, walk
 from ongpu.project.mentions import Mention
-from ongpu.project.root import PULLED
 from ongpu.runs import script
 
 # In bytes. A single file that the command names has no limit.
 LARGEST_NAMED, LARGEST_MENTIONED, MOST_FILES = 500_000_000, 100_000_000, 20_000
 FROM_ELSEWHERE = "ongpu-inputs"  # in the run's folder, for what a full path names
-_NEVER = {walk.AN_ENVIRONMENT, walk.OUR_OWN, *walk.NEVER.values()} - {walk.NEVER[PULLED]}
-_LIKE_A_SECRET = re.compile(
-    r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|(api_?)?keys?|token)(\.\w+)?(/|$)"
-)
 
 
 @dataclass
@@ -46,14 +40,15 @@ class Named:
     findings: list[Finding] = field(default_factory=list)
     _files: dict[str, None] = field(default_factory=dict)
     _sent: dict[str, None] = field(default_factory=dict)
+    _seen: set[str] = field(default_factory=set)
+    _mentioned: int = 0  # bytes, of all that only the code names
 
     def take(self, mentions: Iterable[Mention]) -> "Named":
-        seen = set()
         for one in mentions:
-            if one.path not in seen and not any(
+            if one.path not in self._seen and not any(
                 is_under(one.path, x) for x in (*self.inputs, *self.data)
             ):
-                seen.add(one.path)
+                self._seen.add(one.path)
                 self._take(one)
         self._mend_links_out()
         if self._files:
@@ -76,13 +71,18 @@ class Named:
         elif one.path.split("/")[0] == "..":
             self._take_from_above(one)
         elif link := self._link_above(one.path):
-            if self.is_on_the_site and not self.is_on_the_site(self.tree.code[link][1]):
+            if not self.tree.code[link][1].startswith("/"):
+                self._follow(one, link)
+            elif self.is_on_the_site and not self.is_on_the_site(self.tree.code[link][1]):
                 self._through_a_link(one._replace(path=link))
         elif why := self.tree.why_left_out(one.path):
             self._take_ignored(one, why)
         elif one.path != ".":  # a folder that travels may have ignored files
             for name, why in list(self.tree.left_out.items()):
-                if name.startswith(f"{one.path}/") and why not in (*_NEVER, walk.A_CREDENTIAL):
+                if name.startswith(f"{one.path}/") and why not in (
+                    *walk.NEVER_SENT,
+                    walk.A_CREDENTIAL,
+                ):
                     self._take_ignored(Mention(name.rstrip("/"), one.by), why)
 
     def _take_from_above(self, one: Mention) -> None:
@@ -95,10 +95,9 @@ class Named:
             self._refuse(one, "it lies too far above the project", f"give its full path, {full}")
 
     def _link_above(self, path: str) -> str | None:
-        """A link that leaves the project."""
         above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
         entries = ((name, self.tree.code.get(name, ("", ""))) for name in above)
-        return next((name for name, (kind, to) in entries if kind == "link" and to[0] == "/"), None)
+        return next((name for name, (kind, _) in entries if kind == "link"), None)
 
     def _through_a_link(self, one: Mention) -> None:
         if not _is_an_empty_folder(self.root / one.path) and self._as_an_input(one, one.path):
@@ -126,28 +125,48 @@ class Named:
         full = self.root / one.path
         if why == walk.AN_INPUT:
             return
-        if why in _NEVER or self._is_in_an_environment(one.path):
+        if why in walk.NEVER_SENT or self._is_in_an_environment(one.path):
             self.staying.append(one.path)
         elif self.tree.holds_back(one.path):
             self.staying.append(one.path)
             if one.is_an_argument and full.is_file():
                 self._refuse(one, ".ongpuignore keeps it here", "take it out of .ongpuignore")
-        elif why == walk.A_CREDENTIAL or self._is_a_secret(one):
+        elif why == walk.A_CREDENTIAL or credentials.file_may_hold_a_secret(str(full)):
             self.staying.append(one.path)
             self._keep_a_secret(one, script.how_to_ship(one.path, self.tree.code))
         elif link := self._ignored_link(one.path):
-            if self.is_on_the_site and not self.is_on_the_site(os.path.realpath(self.root / link)):
-                self._as_an_input(one, one.path)
-            else:
-                self._files[link] = self._sent[link] = None
+            self._take_an_ignored_link(one, link)
         elif (names := self._within_its_limit(one)) is not None:
-            fit = (
-                x
-                for x in names
-                if not (self.tree.holds_back(x) or self._is_a_secret(one._replace(path=x)))
-            )
-            self._files.update(dict.fromkeys(fit))
+            self._files.update(dict.fromkeys(self._fit_to_send(one, names)))
             self._sent[one.path] = None
+
+    def _take_an_ignored_link(self, one: Mention, link: str) -> None:
+        target = os.path.realpath(self.root / link)
+        inner = mentions.inside(target, self.root)
+        if inner is None and self.is_on_the_site and not self.is_on_the_site(target):
+            self._as_an_input(one, one.path)
+            return
+        self._files[link] = self._sent[link] = None
+        if inner is not None:
+            self._follow(one, link)
+
+    def _follow(self, one: Mention, link: str) -> None:
+        """To what a link in the project stands for."""
+        target = os.path.join(self.root, posixpath.dirname(link), os.readlink(self.root / link))
+        inner = mentions.inside(target + one.path[len(link) :], self.root)
+        if inner is not None and inner not in self._seen:
+            self._seen.add(inner)
+            self._take(one._replace(path=inner))
+
+    def _fit_to_send(self, one: Mention, names: Iterable[str]) -> list[str]:
+        names = [name for name in names if not self.tree.holds_back(name)]
+        # Of a data set's many files, only the first are read.
+        read = {x for x in names[:1000] if credentials.file_may_hold_a_secret(str(self.root / x))}
+        kept = {x for x in names if credentials.is_named_so(x) or credentials.is_a_dotenv(x)} | read
+        if kept:
+            fix = f"to send all of it, give {one.path} with --data"
+            self.findings.append(credentials.kept_home(sorted(kept), fix))
+        return [name for name in names if name not in kept]
 
     def _ignored_link(self, path: str) -> str | None:
         above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
@@ -157,59 +176,55 @@ class Named:
         folders = (self.root / path[:at] for at, letter in enumerate(path + "/") if letter == "/")
         return any(os.path.exists(x / mark) for x in folders for mark in walk.ENVIRONMENT_MARKS)
 
-    def _is_a_secret(self, one: Mention) -> bool:
-        full = os.path.join(self.root, one.path)
-        if credentials.is_named_so(full) or credentials.is_a_dotenv(full):
-            return True
-        if not os.path.isfile(full):
-            return False
-        size = os.path.getsize(full)
-        is_named_like_one = size <= credentials.LARGEST_KEY and _LIKE_A_SECRET.search(one.path)
-        return bool(is_named_like_one) or credentials.holds_a_key(full, size)
-
     def _keep_a_secret(self, one: Mention, fix: str) -> None:
-        if one.is_an_argument:
-            self._refuse(one, "it looks like a key or a login", fix)
-        else:
-            message = f"{one.by} names {one.path}, which looks like a secret and stays here"
+        """A login stays in any case. A file of settings that has one may also decide the result."""
+        if credentials.is_named_so(str(self.root / one.path)) and not one.is_an_argument:
+            message = f"{one.by} names {one.path}, which is a key or a login and stays here"
             self.findings.append(info("credentials-kept", message, f"if the job needs it, {fix}"))
+        else:
+            stays = "" if one.is_an_argument else f"; to run without it, put {one.path} there"
+            self._refuse(one, "it may hold a secret", f"to send it, {fix}{stays}")
 
     def _as_an_input(self, one: Mention, place: str) -> bool:
         """A copy of the run's own, since the command may name it to write there."""
         full = self.root / one.path
-        if self._is_a_secret(one) or credentials.is_a_home(full):
-            self._keep_a_secret(one, f"send it with --data NAME={one.path}, and name NAME")
+        if self.tree.holds_back(one.path) or not (full.is_file() or full.is_dir()):
             return False
-        if not (full.is_file() or full.is_dir()) or self._within_its_limit(one) is None:
+        if credentials.file_may_hold_a_secret(str(full)) or credentials.is_a_home(full):
+            self._keep_a_secret(one, "copy it into the project, and name it in .ongpuignore with !")
+            return False
+        if (names := self._within_its_limit(one)) is None:
             return False
         self.data[place] = {"source": os.path.normpath(full), "writable": True}
+        if full.is_dir():
+            kept = self._fit_to_send(one, names)
+            self.data[place]["only"] = [os.path.relpath(self.root / x, full) for x in kept]
         self._sent[one.path] = None
         return True
 
     def _within_its_limit(self, one: Mention) -> list[str] | None:
-        most = LARGEST_NAMED if one.is_an_argument else LARGEST_MENTIONED
         if one.is_an_argument and os.path.isfile(self.root / one.path):
             return [one.path]
-        names, size = [], 0
+        most = LARGEST_NAMED if one.is_an_argument else LARGEST_MENTIONED
+        names, size = [], 0 if one.is_an_argument else self._mentioned
         for name, own in _files_under(self.root, one.path):
             names.append(name)
             size += own
             if size > most or len(names) > MOST_FILES:
-                self._too_large(one, f"it has over {show_bytes(most)} or {MOST_FILES:,} files")
+                self._too_large(
+                    one, f"that would be over {show_bytes(most)} or {MOST_FILES:,} files"
+                )
                 return None
+        self._mentioned = self._mentioned if one.is_an_argument else size
         return names
 
     def _too_large(self, one: Mention, why: str) -> None:
-        if not one.path.startswith(("/", "../")):
-            fix = f"--data {one.path}={one.path}; or put it in .ongpuignore, if it is not read"
-            self._refuse(one, why, fix)
-        elif one.is_an_argument:
-            self._refuse(one, why, f"--data NAME={one.path}, and give the command NAME")
-        else:
-            message = f"{one.by} names {one.path}, which is not there in the run: {why}"
-            self.findings.append(
-                warning("file-not-shipped", message, "give it as an input, with --data")
-            )
+        stays = f"; if the job does not read it, put {one.path} in .ongpuignore"
+        if one.path.startswith(("/", "../")):
+            fix = f"--data NAME={one.path}, and have the command read NAME"
+            self._refuse(one, why, fix if one.path.startswith("/") else fix + stays)
+        elif not any(finding.severity == "error" for finding in self.findings):
+            self._refuse(one, why, f"--data {one.path}={one.path}{stays}")
 
     def _refuse(self, one: Mention, why: str, fix: str) -> None:
         message = f"{one.by} names {one.path}, which cannot travel: {why}"
@@ -225,7 +240,9 @@ def _files_under(root: Path, path: str) -> Iterator[tuple[str, int]]:
     if not os.path.isdir(root / path):
         yield path, os.path.getsize(root / path)
     for parent, folders, names in os.walk(root / path):
-        folders[:] = [name for name in folders if name not in walk.NEVER]
+        is_an_environment = walk.ENVIRONMENT_MARKS.intersection(names + folders)
+        folders[:] = [name for name in folders if name not in walk.NEVER and not is_an_environment]
+        names = [] if is_an_environment else names
         links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
         for full in [f"{parent}/{name}" for name in names + links] or [parent] * (not folders):
             yield os.path.relpath(full, root), os.lstat(full).st_size

@@ -5,7 +5,7 @@ then staged as an input.
 """
 
 import contextlib
-import re
+import os
 from dataclasses import replace
 
 import msgspec
@@ -16,6 +16,7 @@ from ongpu.agent.store import Json, loads
 from ongpu.data import supply
 from ongpu.launchers.evidence import Evidence
 from ongpu.model import command
+from ongpu.model.data import is_under
 from ongpu.model.findings import Error, refuse
 from ongpu.model.job import Request
 from ongpu.model.progress import Progress
@@ -45,9 +46,11 @@ def _words(proposal: Proposal) -> list[str]:
 
 def _state_of_the_site(proposal: Proposal) -> str:
     """The state of what it may read there, which can change at any time."""
-    words, own = _words(proposal), proposal.draft.job.full_paths.roots
-    named = (x for word in words[1:] for x in re.findall(r"(?<![^\s=])(?:/[^\s/;'\"]+){2,}", word))
-    paths = [x for x in named if not x.startswith((*own, "/dev/", "/proc/"))]
+    job = proposal.draft.job
+    own = tuple(f"{root}/" for root in job.full_paths.roots)
+    named = [os.path.normpath(x) for x in job.outside_prepare if x.startswith("/")]
+    paths = [x for x in named if not f"{x}/".startswith(own)]
+    paths = [x for x in paths if not is_under(proposal.agent.path(), x)]  # which always changes
     paths += [one["on_site"] for one in proposal.inputs if one["on_site"]]
     places = [("path", path, "") for path in paths]
     places += [("listing", proposal.software.prefix, "")] if proposal.software.prefix else []
@@ -61,7 +64,8 @@ def _first_key(proposal: Proposal) -> str:
     stated = msgspec.to_builtins(changed(chosen.stated, variables={}))
     lock = chosen.found and chosen.found["lock"]
     software = (stated, chosen.recipe and chosen.recipe.key, lock, job.inherited.get("VIRTUAL_ENV"))
-    project = (job.folder or job.project, job.subfolder)
+    commit = msgspec.to_builtins(job.git) if "git" in job.outside_prepare else None
+    project = (job.folder or job.project, job.subfolder, commit)
     return key_of("prepare", project, words, inputs, software, proposal.travels)
 
 
@@ -109,7 +113,8 @@ def prepared(proposal: Proposal, progress: Progress) -> Proposal:
         except Error as problem:  # another client has seen it through, and removed its run
             if problem.code != "no-such-run" or is_due(proposal):
                 raise
-    made = {"path": "", "key": key, "inner": "", "writable": False, "on_site": None}
+    made: Json = {"path": "", "key": key, "inner": "", "writable": False, "on_site": None}
+    made |= {"removed": state_of(proposal.agent, key).get("used", {}).get("removed", [])}
     return replace(proposal, inputs=(*proposal.inputs, made))
 
 
@@ -153,12 +158,14 @@ class _Preparation:
     def _used(self, run: Handle, feed: Outputs) -> Json:
         """Where it is not known which files it opened, all of them count."""
         draft = self.job.draft
-        opened = loads(run.agent.read(f"runs/{run.id}/reads.json") or b"null")
-        names = draft.code.keys() & {*(draft.code if opened is None else opened), *feed.manifest}
+        noted = loads(run.agent.read(f"runs/{run.id}/reads.json") or b"{}")
+        opened = draft.code if noted.get("opened") is None else noted["opened"]
+        names = draft.code.keys() & {*opened, *feed.manifest}
         given = dependence.given(draft, self.job.software.stated.variables, is_shell=True)
         given["on_the_site"] = _state_of_the_site(
             self.job
         )  # only now, since it may write there too
+        given["removed"] = noted.get("removed", [])
         return given | {"files": {name: draft.code[name][1] for name in names}}
 
     def _as_a_run(self, agent: Connection, placed: Placement, own_caches: bool) -> Proposal:

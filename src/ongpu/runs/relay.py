@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ongpu.agent.store import Json, loads
-from ongpu.model.findings import Error, Finding, error, refuse, warning
+from ongpu.model.findings import Error, Finding, error, refuse
 from ongpu.model.progress import Progress
 from ongpu.model.status import Status, each_of, group_of
 from ongpu.model.tree import Code, Stats
@@ -30,9 +30,15 @@ def start_of(proposal: Proposal, progress: Progress) -> tuple[Proposal, Json, di
         if proposal.takes_outputs_later and run_id == draft.after:
             proposal = replace(proposal, edited_since=tuple(_edited_since(source, status, draft)))
             continue
-        found = _outputs_of(source, status, proposal.force, progress)
+        found = _outputs_of(source, status, proposal, progress)
         names = found["outputs"].keys()
         if own := sorted(names & _edited_since(source, status, draft)):
+            if ignored := sorted(draft.added.intersection(own)):  # as after a trial here
+                message = (
+                    f"--from: {source.id} made these, and you have newer ones that git ignores"
+                )
+                fix = "to take the run's, put them in .ongpuignore; to take yours, --force"
+                _insist(error("bad-option", message, fix, ignored[:5]), proposal.force, progress)
             progress.say(f"your {', '.join(own[:5])} has changed since {source.id}, and so wins")
             names -= set(own)
         _insist_on_no_clash(
@@ -82,7 +88,7 @@ def _edited_since(source: Handle, status: Status, draft: Draft) -> set[str]:
     }
 
 
-def _outputs_of(source: Handle, status: Status, force: bool, progress: Progress) -> Json:
+def _outputs_of(source: Handle, status: Status, proposal: Proposal, progress: Progress) -> Json:
     if not status.is_final:
         message = f"--from: {source.id} is {status.state}, so its outputs are not complete"
         raise refuse("run-is-live", message, f"ongpu wait {source.id}")
@@ -90,13 +96,18 @@ def _outputs_of(source: Handle, status: Status, force: bool, progress: Progress)
     if found["torn"]:
         message = f"--from: {source.id} was cut off as it wrote these, so they are left out"
         fix = f"to take one as it is: --force --data NAME=run:{source.id}/NAME"
-        progress.notice(warning("unfinished-output", message, fix, found["torn"][:5]))
+        text = " ".join(proposal.draft.sources.values())
+        is_needed = any(os.path.basename(name) in text for name in found["torn"])
+        fix += "; to go on without them, --force" if is_needed else ""
+        torn = error("unfinished-output", message, fix, found["torn"][:5])
+        _insist(torn, proposal.force or not is_needed, progress)
     if found["unreadable"]:
         message = f"--from: some outputs of {source.id} cannot be read"
         raise refuse("not-pulled", message, "mend that on the site", found["unreadable"][:5])
-    insist_on_unharmed(source.id, found["harmed"], force, progress)
+    insist_on_unharmed(source.id, found["harmed"], proposal.force, progress)
     if not found["outputs"]:
-        progress.notice(warning("no-outputs", f"--from: {source.id} has no outputs"))
+        empty = error("no-outputs", f"--from: {source.id} has no outputs", "leave out that --from")
+        _insist(empty, proposal.force or bool(found["torn"]), progress)
     return found
 
 

@@ -17,15 +17,16 @@ from ongpu.sites.config import Site
 # They describe a machine, a login or a job, and the run has its own.
 _OF_THE_SYSTEM = re.compile(
     r"""(?x) _ | PATH | HOME | USER(NAME)? | LOGNAME | SHELL | SHLVL | (OLD)?PWD
-    | HOST(NAME)? | UID | MAIL
-    | LANG(UAGE)? | TZ | TERM\w* | COLORTERM | COLUMNS | LINES | DISPLAY | EDITOR | PAGER
-    | TMP(DIR)? | TEMP | IFS | PS\d | RANDOM | CI | OSTYPE
+    | HOST(NAME)? | UID
+    | LANG | TZ | TERM(INFO|_\w+)? | COLORTERM | COLUMNS | LINES | DISPLAY | EDITOR | PAGER
+    | TMPDIR | IFS | PS\d | RANDOM | CI | OSTYPE
     | \w*(?i:_proxy) | \w+_(CA_BUNDLE|CERT_FILE)
     | (LC|XDG|SSH|LD|DYLD|BASH|ZSH|TMUX|DBUS|CONDA|MAMBA|PYENV|PIP|UV|GIT|LMOD|ONGPU|PYTEST)_\w*
     | (SLURM|SBATCH|SRUN|PBS|LSB|_?CONDOR|OMPI|PMIX?|TORCHELASTIC|APPTAINER|SINGULARITY)_\w*
-    | VIRTUAL_ENV\w* | PYTHON(PATH|HOME|UNBUFFERED|DONTWRITEBYTECODE) | MODULE\w+ | LOADEDMODULES
+    | VIRTUAL_ENV\w* | PYTHON(PATH|HOME|UNBUFFERED|DONTWRITEBYTECODE)
+    | MODULEPATH\w* | MODULES(HOME|_\w+) | LOADEDMODULES
     | CUDA_(VISIBLE_DEVICES|HOME|PATH|ROOT) | NVIDIA_VISIBLE_DEVICES | \w+_NUM_THREADS | \w+_IFNAME
-    | (LOCAL_|NODE_|GROUP_)?RANK | (LOCAL_)?WORLD_SIZE | NNODES | MASTER_(ADDR|PORT) | TF_CONFIG"""
+    | (LOCAL|NODE|GROUP)_RANK | (LOCAL_)?WORLD_SIZE | NNODES | MASTER_(ADDR|PORT) | TF_CONFIG"""
 )
 # Python and the frameworks read these themselves, and they change a result or its record.
 _OF_LIBRARIES = (
@@ -48,6 +49,9 @@ _READ = re.compile(
     | ["'](\w+)["']\s+(?:not\s+)?in\s+[\w.]*environ
     | \$\{?(?:oc\.env:|env:)?([A-Za-z_]\w*) | \$\(([A-Z_][A-Z\d_]*)\) | \bprintenv\s+(\w+)"""
 )
+_NAMES_A_THING = re.compile(
+    r"(?i)commit|rev|sha|hash|id$|name|model|tag|version|dir|path|file|ckpt|run|exp"
+)
 _USES_VARIABLES = re.compile(r"environ|getenv|envvar|BaseSettings")
 
 
@@ -57,6 +61,9 @@ def read_by(sources: Sources) -> list[str]:
     if any(map(_USES_VARIABLES.search, sources.values())):
         for path, text in sources.items():
             names.update(re.findall(r"""["']([A-Z][A-Z\d_]+)["']""", text))
+            quoted = set(re.findall(r"""["'](\w+)["']""", text))
+            quoted |= set(map(str.upper, quoted)) if ".upper()" in text else set()
+            names.update(quoted & os.environ.keys())
             names.update(_of_settings(text) if reach.is_python(path, text) else ())
     return sorted(
         x for x in names if x.isidentifier() and x.isascii() and not _OF_THE_SYSTEM.fullmatch(x)
@@ -86,7 +93,7 @@ def take(
     """`stated` are the names that the job gives a value itself."""
     taken, inherits = Taken(), not (site.ssh or site.scheduler)
     names = [name for name in dict.fromkeys((*read, *_OF_LIBRARIES)) if name not in stated]
-    for name in (name for name in names if name in os.environ):
+    for name in (name for name in names if name in os.environ and not _is_the_systems(name)):
         value = os.environ[name]
         if _is_a_secret(name, value):
             if inherits:
@@ -114,6 +121,13 @@ def python_path(root: Path, subfolder: str, tree: Tree) -> list[str]:
     return [path for path in paths if path and tree.code and script.travels(path, tree.code)]
 
 
+def _is_the_systems(name: str) -> bool:
+    """These may as well be a temperature, or the rank of a matrix."""
+    if name == "RANK":
+        return "WORLD_SIZE" in os.environ
+    return name in ("TEMP", "TMP", "MAIL") and os.environ[name].startswith("/")
+
+
 def _kept(name: str, why: str, fix: str) -> Finding:
     return info("variable-kept", f"the code reads {name}, which stays in your shell: {why}", fix)
 
@@ -121,7 +135,10 @@ def _kept(name: str, why: str, fix: str) -> Finding:
 def _is_a_secret(name: str, value: str) -> bool:
     from ongpu.model import masking  # slow to import
 
-    return masking.is_a_secret(name, value) or masking.Mask()(value) != value
+    is_opaque = re.fullmatch(
+        r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d][\w+=/]{31,}", value
+    ) and not _NAMES_A_THING.search(name)
+    return bool(is_opaque) or masking.is_a_secret(name, value) or masking.Mask()(value) != value
 
 
 def _is_a_path_of_this_machine(value: str, root: Path, tree: Tree) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ongpu.model import extras
 from ongpu.model.data import is_under, source_of
-from ongpu.model.findings import Finding, error, nearest, warning
+from ongpu.model.findings import Finding, error, nearest
 from ongpu.model.settings import Layer
 
 
@@ -54,7 +54,7 @@ def faults(settings: Layer, root: Path, in_place: bool) -> Iterator[Finding]:
         hidden = [x.name for x in (root / path).glob("*.py")] if source.kind != "git" else []
         if hidden and os.path.realpath(place) != os.path.realpath(root / path):
             message = f"the input {path} takes the place of your folder {path}, which has code"
-            yield warning("file-not-shipped", message, f"put it at {path}/NAME", hidden[:5])
+            yield error("file-not-shipped", message, f"put it at {path}/NAME", hidden[:5])
         if source.kind == "local" and not os.path.exists(place):
             close = os.path.isdir(place.parent) and nearest(place.name, os.listdir(place.parent))
             fix = f"did you mean {Path(source.where).with_name(close)}?" if close else None

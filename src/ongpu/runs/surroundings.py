@@ -32,6 +32,8 @@ class Surroundings:
     shell: shell_variables.Taken
     full_paths: FullPaths
     asks_git: bool
+    added: frozenset[str]  # the files that travel only since they are named
+    prepare_reads: tuple[str, ...]  # what its code names on the site, and `git` if it asks that
     findings: tuple[Finding, ...]
 
 
@@ -74,12 +76,14 @@ def gather(
         words = dict.fromkeys(x for one in commands if one for x in _arguments(one))
         short = (x for x in variables.values() if 0 < len(x) < 1000)
         words |= dict.fromkeys(x for x in short if mentions.inside(str(root / subfolder / x), root))
-        named.take(
-            chain(
-                mentions.in_arguments(words, subfolder, root),
-                mentions.in_code(every, subfolder, root, tree),
-            )
+        options = mentions.options_of(next(iter(commands), ()))
+        in_code = mentions.InCode(every, options, subfolder, root, tree)
+        # Of a folder that the code writes into, only what it also reads is needed.
+        arguments = mentions.in_arguments(words, subfolder, root)
+        inputs = (
+            x for x in arguments if not (x.path in in_code.written and (root / x.path).is_dir())
         )
+        named.take(chain(inputs, in_code.read))
     found: Layer = {"data": named.data} if named.data else {}
     if shell.sent:
         found["environment"] = {"variables": shell.sent}
@@ -96,8 +100,33 @@ def gather(
         shell,
         FullPaths() if in_place else paths,
         any(map(_ASKS_GIT.search, every.values())),
+        frozenset(named.tree.code.keys() - tree.code.keys())
+        if named.tree is not tree
+        else frozenset(),
+        tuple(
+            _outside(
+                reach.sources(filled("prepare"), subfolder, tree, roots), variables, named.tree
+            )
+        )
+        if merged.get("prepare")
+        else (),
         (*named.findings, *shell.findings),
     )
+
+
+def _outside(sources: Sources, variables: dict[str, str], tree: Tree) -> list[str]:
+    """Full paths that it may read: in its text, in its variables, and behind links."""
+    uses = [use for path, text in sources.items() for use in mentions.uses_in(path, text, {})]
+    paths = [use.pattern.partition("*")[0] for use in uses if not use.writes]
+    paths += [variables[name] for name in shell_variables.read_by(sources) if name in variables]
+    parts = {part for path in paths for part in path.split("/")}
+    paths += [
+        to
+        for name, (kind, to) in tree.code.items()
+        if kind == "link" and name.split("/")[-1] in parts
+    ]
+    full = {x for x in paths if re.match(r"/(?!dev/|proc/|sys/|usr/|bin/|etc/)[^/]+/[^/]", x)}
+    return sorted(full) + ["git"] * any(map(_ASKS_GIT.search, sources.values()))
 
 
 def _arguments(words: Sequence[str]) -> list[str]:
