@@ -105,7 +105,9 @@ def gather(
     lightning = any(map(_LIGHTNING.search, reached.values()))
     is_python = bool(re.fullmatch(r"(.*/)?python[\d.]*|.*\.py", words[0]))
     signs, hubs = _of_python(words, main, subfolder, tree) if is_python else ((), False)
-    return Evidence(is_python, signs, hubs, lightning, copies.why_each_repeats(reached, lightning))
+    is_per_node = not is_python or any(sign.launcher in ("own", "process") for sign in signs)
+    repeats = copies.why_each_repeats(reached, lightning) if is_per_node else None
+    return Evidence(is_python, signs, hubs, lightning, repeats)
 
 
 def _of_python(

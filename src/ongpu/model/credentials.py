@@ -24,9 +24,7 @@ _A_KEY = re.compile(
     rb"(.*: .*\n|\r?\n){0,4}[ \t]*[A-Za-z0-9+/]{40}"
 )
 _CODE = (".py", ".ipynb", ".md", ".rst")  # which a run needs, whatever example they show
-_LIKE_A_SECRET = re.compile(
-    r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|api_?keys?|token)(\.\w+)?$"
-)
+_LIKE_A_SECRET = r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|api_?keys?|token)(\.\w+)?$"
 _DOTENV = re.compile(
     r"(?i)(^|/)(\.env(\.(?!example|sample|template|dist)[^/]*)?|\.envrc|[^/]+\.env)$"
 )
@@ -68,7 +66,7 @@ def may_hold_a_secret(name: str, data: bytes) -> bool:
     if len(data) > LARGEST_KEY or b"\0" in data:
         return False
     text = data.decode(errors="replace")
-    return bool(_LIKE_A_SECRET.search(name)) or is_a_key(name, data) or Mask()(text) != text
+    return bool(re.search(_LIKE_A_SECRET, name)) or is_a_key(name, data) or Mask()(text) != text
 
 
 def file_may_hold_a_secret(path: str) -> bool:

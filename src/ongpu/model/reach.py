@@ -8,6 +8,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ongpu.model.text import LARGEST
 from ongpu.model.tree import Tree
@@ -18,6 +19,14 @@ CONFIGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin")
 _SCRIPTS = (".py", ".sh", ".bash", ".ipynb", ".sbatch", ".slurm", "Makefile")
 _IMPORTS = re.compile(r"(?m)^\s*(?:from +([\w.]+) +import +(\([^)]*|[^#\n]*)|import +([^#\n]+))")
 Sources = dict[str, str]  # by path, each one's text less its lines of comment
+
+
+class Use(NamedTuple):
+    """Of a path, by code."""
+
+    pattern: str  # with `*` for each part that is known only when the code runs
+    writes: bool = False
+    may_be_a_folder: bool = False
 
 
 def module_files(modules: Sequence[str], roots: Sequence[str]) -> Iterator[str]:

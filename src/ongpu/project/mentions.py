@@ -1,23 +1,22 @@
 """The paths that a command and its code mention, among those that do not travel as code."""
 
 import glob
+import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ongpu.model import reach
-from ongpu.model.reach import Sources
+from ongpu.model.reach import Sources, Use
 from ongpu.model.tree import Tree
 from ongpu.project import walk
+from ongpu.sites import home
 
-if TYPE_CHECKING:
-    from ongpu.project.path_uses import Use
-
-_WRITES = re.compile(r"(?:>>? *|\bmkdir (?:-p )?|\btee (?:-a )?|(?i:out|save|log)\w*[:= ]+)[\"']?$")
-_LEADS_TO_A_FOLDER = re.compile(
+_WRITES = r"(?:>>? *|\bmkdir (?:-p )?|\btee (?:-a )?|(?i:out|save|log)\w*[:= ]+)[\"']?$"
+_LEADS_TO_A_FOLDER = (
     r"""(?i)(?:\b(?:ls|cd|find|-d)|(?:dir|path|root|folder|data)\w*["']? *[=:]?) *["']?$"""
 )
 
@@ -67,18 +66,23 @@ def options_of(words: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def uses_in(source: str, text: str, given: Mapping[str, str]) -> "list[Use]":
-    from ongpu.project import path_uses  # slow to import
-
+def uses_in(source: str, text: str, given: Mapping[str, str]) -> list[Use]:
     if reach.is_python(source, text):
+        from ongpu.project import path_uses  # slow to import
+
         return path_uses.uses(text, given)
     found = []
     for match in reach.words_in(source, text):
         before = text[max(0, match.start() - 60) : match.start()]
         pattern = re.sub(r"\$\{[^}]*\}|\$\w+", "*", match[1])
-        is_a_folder = "/" in pattern or bool(_LEADS_TO_A_FOLDER.search(before))
-        found.append(path_uses.Use(pattern, bool(_WRITES.search(before)), is_a_folder))
+        is_a_folder = "/" in pattern or bool(re.search(_LEADS_TO_A_FOLDER, before))
+        found.append(Use(pattern, bool(re.search(_WRITES, before)), is_a_folder))
     return found
+
+
+def _parts(text: str) -> list[str]:
+    """Of paths: their folders and names, each whole and by its ending."""
+    return [*re.findall(r"[^/\s]*[^/\s\d][^/\s]*", text), *re.findall(r"\.\w+", text)]
 
 
 class InCode:
@@ -88,6 +92,7 @@ class InCode:
         self, sources: Sources, given: Mapping[str, str], subfolder: str, root: Path, tree: Tree
     ) -> None:
         self.subfolder, self.root, self.tree = subfolder, root, tree
+        self._globbed: dict[str, list[str]] = {}
         self.read = [Mention(path, path) for path in sources if tree.why_left_out(path)]
         self.written: set[str] = set()
         links = [name for name, (kind, _) in tree.code.items() if kind == "link"]
@@ -95,18 +100,28 @@ class InCode:
         self.by_name: dict[str, list[str]] = {}
         for path in absent:
             self.by_name.setdefault(posixpath.basename(path), []).append(path)
-        # Most files have none of these words, and need not be parsed.
-        telling = {x for path in (*absent, *links) for x in re.findall(r"\w+", path)}
-        is_given = telling.intersection(re.findall(r"\w+", " ".join(given.values())))
+        if ".env" in self.by_name:
+            loading = (path for path, text in sources.items() if "load_dotenv()" in text)
+            self.read += [Mention(".env", source) for source in loading]
+        # A path that leads to one of them has one of these parts. Most files need not be parsed.
+        self.telling = {"..", *(x for path in (*absent, *links) for x in _parts(path))}
+        is_given = not self.telling.isdisjoint(_parts(" ".join(given.values())))
+        name = f"path-uses/{home.key_of(root)}"
+        known, kept = None, {}
         for source, text in sources.items():
             quoted = " ".join(match[1] for match in reach.words_in(source, text))
-            if ".env" in self.by_name and re.search(r"\bload_dotenv\(\)", text):
-                self.read.append(Mention(".env", source))
-            is_telling = ".." in quoted or not telling.isdisjoint(re.findall(r"\w+", quoted))
-            if is_telling or (is_given and "add_argument" in text):
-                self._take(source, dict.fromkeys(uses_in(source, text, given)))
+            if not self.telling.isdisjoint(_parts(quoted)) or (is_given and "add_argument" in text):
+                known = (home.cached(name) or {}) if known is None else known
+                key = hashlib.sha256(repr((source, text, given)).encode()).digest()
+                kept[key] = (
+                    known[key] if key in known else list(map(tuple, uses_in(source, text, given)))
+                )
+                self._take(source, [Use(*one) for one in dict.fromkeys(kept[key])])
+        if kept and kept.keys() != (known or {}).keys():
+            home.cache(name, kept)
 
-    def _take(self, source: str, uses: "Collection[Use]") -> None:
+    def _take(self, source: str, uses: Collection[Use]) -> None:
+        uses = [use for use in uses if not self.telling.isdisjoint(_parts(use.pattern))]
         bases = dict.fromkeys((self.subfolder, posixpath.dirname(source) or ".", "."))
         for use in (use for use in uses if use.writes):
             for path in self._paths(use.pattern, bases):
@@ -133,6 +148,10 @@ class InCode:
     def _matches(self, path: str) -> Iterator[str]:
         if "*" in path:
             pattern = glob.escape(path).replace("[*]", "*")
-            yield from sorted(glob.iglob(pattern, root_dir=self.root, recursive=True))
+            if path not in self._globbed:
+                self._globbed[path] = sorted(
+                    glob.iglob(pattern, root_dir=self.root, recursive=True)
+                )
+            yield from self._globbed[path]
         elif self.tree.code.get(path, ("link",))[0] == "link" and os.path.exists(self.root / path):
             yield path

@@ -1,14 +1,12 @@
-"""Which paths a Python module reads and which it writes, as far as its text tells.
-
-A path is a pattern, with `*` for each part that is known only when the code runs.
-"""
+"""Which paths a Python module reads and which it writes, as far as its text tells."""
 
 import ast
 import posixpath
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+
+from ongpu.model.reach import Use
 
 _JOINS = {"join", "Path", "PurePath", "joinpath", "glob", "rglob", "iglob"}
 _KEEPS = {"str", "abspath", "realpath", "normpath", "expanduser", "resolve", "absolute", "fspath"}
@@ -21,12 +19,6 @@ _NAMES_A_FOLDER = re.compile(r"(?i)(dir|path|root|folder)$")
 _NAMES_AN_OUTPUT = re.compile(
     r"(?i)(^|_)(out|output|save|log|logging|export|default_root)_?(dir|path)"
 )
-
-
-class Use(NamedTuple):
-    pattern: str
-    writes: bool = False
-    may_be_a_folder: bool = False
 
 
 def _name_of(node: ast.AST) -> str:

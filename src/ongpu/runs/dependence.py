@@ -8,7 +8,7 @@ from ongpu.agent.store import Json, dumps
 from ongpu.model.text import LARGEST
 from ongpu.runs.draft import Draft
 
-_FOR_THE_RUN_ALONE = re.compile(
+_FOR_THE_RUN_ALONE = (
     r"(\w+_)?SEED|(WANDB|NCCL|MLFLOW|COMET)_\w+|CUDA_LAUNCH_BLOCKING|PYTHONFAULTHANDLER"
 )
 
@@ -56,7 +56,7 @@ def _bears(variable: str, named: set[str], draft: Draft, now: Json) -> bool:
     """Any program that a command starts may read it, unless it is plainly for the training."""
     if variable in named or now["names"] is None:
         return variable in named
-    return not (variable in draft.job.variables_read or _FOR_THE_RUN_ALONE.fullmatch(variable))
+    return not (variable in draft.job.variables_read or re.fullmatch(_FOR_THE_RUN_ALONE, variable))
 
 
 def _text(draft: Draft, name: str) -> str:

@@ -15,8 +15,7 @@ from ongpu.runs import script
 from ongpu.sites.config import Site
 
 # They describe a machine, a login or a job, and the run has its own.
-_OF_THE_SYSTEM = re.compile(
-    r"""(?x) _ | PATH | HOME | USER(NAME)? | LOGNAME | SHELL | SHLVL | (OLD)?PWD
+_OF_THE_SYSTEM = r"""(?x) _ | PATH | HOME | USER(NAME)? | LOGNAME | SHELL | SHLVL | (OLD)?PWD
     | HOST(NAME)? | UID
     | LANG | TZ | TERM(INFO|_\w+)? | COLORTERM | COLUMNS | LINES | DISPLAY | EDITOR | PAGER
     | TMPDIR | IFS | PS\d | RANDOM | CI | OSTYPE
@@ -27,7 +26,6 @@ _OF_THE_SYSTEM = re.compile(
     | MODULEPATH\w* | MODULES(HOME|_\w+) | LOADEDMODULES
     | CUDA_(VISIBLE_DEVICES|HOME|PATH|ROOT) | NVIDIA_VISIBLE_DEVICES | \w+_NUM_THREADS | \w+_IFNAME
     | (LOCAL|NODE|GROUP)_RANK | (LOCAL_)?WORLD_SIZE | NNODES | MASTER_(ADDR|PORT) | TF_CONFIG"""
-)
 # Python and the frameworks read these themselves, and they change a result or its record.
 _OF_LIBRARIES = (
     *("PYTHONHASHSEED", "PYTHONOPTIMIZE", "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE"),
@@ -44,20 +42,17 @@ _OF_SOFTWARE = (
     "PYTHONHOME",
     "LD_LIBRARY_PATH",
 )
-_READ = re.compile(
-    r"""(?x) (?:environ|getenv|env)\w*(?:\.\w+)?[(\[]\s*["'](\w+)["']
+_READ = r"""(?x) (?:environ|getenv|env)\w*(?:\.\w+)?[(\[]\s*["'](\w+)["']
     | ["'](\w+)["']\s+(?:not\s+)?in\s+[\w.]*environ
     | \$\{?(?:oc\.env:|env:)?([A-Za-z_]\w*) | \$\(([A-Z_][A-Z\d_]*)\) | \bprintenv\s+(\w+)"""
-)
-_NAMES_A_THING = re.compile(
-    r"(?i)commit|rev|sha|hash|id$|name|model|tag|version|dir|path|file|ckpt|run|exp"
-)
+_NAMES_A_THING = r"(?i)commit|rev|sha|hash|id$|name|model|tag|version|dir|path|file|ckpt|run|exp"
 _USES_VARIABLES = re.compile(r"environ|getenv|envvar|BaseSettings")
 
 
 def read_by(sources: Sources) -> list[str]:
     """A name in capitals counts wherever it stands, since a helper may look it up."""
-    names = {"".join(found) for text in sources.values() for found in _READ.findall(text)}
+    texts = (text for text in sources.values() if "env" in text or "$" in text)
+    names = {"".join(found) for text in texts for found in re.findall(_READ, text)}
     if any(map(_USES_VARIABLES.search, sources.values())):
         for path, text in sources.items():
             names.update(re.findall(r"""["']([A-Z][A-Z\d_]+)["']""", text))
@@ -66,7 +61,7 @@ def read_by(sources: Sources) -> list[str]:
             names.update(quoted & os.environ.keys())
             names.update(_of_settings(text) if reach.is_python(path, text) else ())
     return sorted(
-        x for x in names if x.isidentifier() and x.isascii() and not _OF_THE_SYSTEM.fullmatch(x)
+        x for x in names if x.isidentifier() and x.isascii() and not re.fullmatch(_OF_THE_SYSTEM, x)
     )
 
 
@@ -137,7 +132,7 @@ def _is_a_secret(name: str, value: str) -> bool:
 
     is_opaque = re.fullmatch(
         r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d][\w+=/]{31,}", value
-    ) and not _NAMES_A_THING.search(name)
+    ) and not re.search(_NAMES_A_THING, name)
     return bool(is_opaque) or masking.is_a_secret(name, value) or masking.Mask()(value) != value
 
 
