@@ -10,6 +10,7 @@ import pytest
 from lab.layout import BETA
 from ongpu.agent import metrics
 from ongpu.studies import ranking, speedup
+from tests.journeys.test_many_nodes import TORCH
 from tests.launchers.test_choice import chosen
 from tests.support import here_and_on, until
 
@@ -239,7 +240,9 @@ LIGHTNING = """
 def test_lightning_saves_and_resumes(laptop, where, procs):
     if where != "local":
         laptop.add(where)
-    laptop.write({"a.py": LIGHTNING, "requirements.txt": "torch==2.13.0\nlightning"})
+    laptop.write(
+        {"a.py": LIGHTNING, "ongpu.toml": f"environment.packages = [{TORCH}, 'lightning']"}
+    )
     limit = (
         ("--time", "1m", "--signal", "USR1@15s")
         if where == "local"

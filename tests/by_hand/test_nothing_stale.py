@@ -283,3 +283,24 @@ def test_an_object_that_is_replaced_as_it_is_fetched_is_never_joined():
             for _, data in download.Download(opener, url, download.ANY, f'"{listed}"').pieces(0):
                 got += data
     assert got == b"o" * 50
+
+
+@pytest.mark.lab
+@pytest.mark.heavy
+def test_an_image_s_tag_is_looked_up_for_run_and_pinned_for_rerun(alpha, image):
+    tag = image.removesuffix(":1") + ":moving"
+
+    def push(mark):
+        lines = f"podman pull -q {image} && c=$(podman create {image} sh) && podman export $c > /tmp/i.tar"
+        lines += f" && cd /tmp && echo {mark} > mark && tar -rf i.tar mark && podman rm $c"
+        alpha.ssh(
+            f"{lines} && podman import -q i.tar {tag} && podman push -q {tag}; rm -f i.tar mark"
+        )
+
+    alpha("site", "set", "alpha", "container=podman")
+    alpha.write({"ongpu.toml": f"environment.image = '{tag}'"})
+    words = ("run", "--gpus", "0", "python3", "-c", "print(open('/mark').read(), end='')")
+    push("one")
+    first = alpha.json(*words)["id"]
+    push("two")
+    assert (alpha(*words).stdout, alpha("rerun", first).stdout) == ("two\n", "one\n")

@@ -44,7 +44,7 @@ HUBS = re.compile(rb"(?i)huggingface|transformers|diffusers|\btimm\b|load_datase
 _TAKES_ITS_RANK = re.compile(rb"""['"](LOCAL_)?RANK['"](?!\]\s*=[^=])|is_torchelastic_launched""")
 _SETS_ITS_RANK = re.compile(rb"""['"]RANK['"]\]\s*=[^=]""")
 _DECIDES = re.compile(rb"add_argument|RANK|WORLD_SIZE|(?i:ddp)")
-_LIGHTNING = re.compile(r"(?m)^\s*(import|from) +(pytorch_)?lightning\b")
+_LIGHTNING = re.compile(r"\b(import|from) ([\w., ]*, ?)?(pytorch_)?lightning\b")
 
 
 class Sign(msgspec.Struct, frozen=True):

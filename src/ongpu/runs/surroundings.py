@@ -17,9 +17,7 @@ from ongpu.runs.full_paths import FullPaths
 from ongpu.runs.named_files import Named
 from ongpu.sites.config import Site
 
-_ASKS_GIT = re.compile(
-    r"""(?<![\w/-])\.?git\b|\bimport (pygit2|dulwich|wandb|mlflow)|\bfrom sacred"""
-)
+_ASKS_GIT = re.compile(r"""(?<![\w/-])\.?git\b|\b(pygit2|dulwich|wandb|mlflow|sacred)\b""")
 Points = Sequence[dict[str, str]]
 
 
