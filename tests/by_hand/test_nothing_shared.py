@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from lab.layout import BETA, POOL
+from lab.layout import ALPHA, BETA, POOL
 from ongpu.agent import inputs, laying, spoiling
 from ongpu.agent.folder import RunFolder
 from ongpu.environments.tools import own_uv
@@ -18,7 +18,7 @@ HOLD = "until [ -e ../.go ]; do sleep 0.1; done"
 EDITS = "import tiny\nopen(tiny.__file__, 'r+').write(\"VERSION = '6.6'\")"
 
 
-@pytest.fixture(params=here_and_on(BETA))
+@pytest.fixture(params=here_and_on(ALPHA))
 def site(request, laptop):
     return laptop if request.param == "local" else laptop.add(request.param)
 

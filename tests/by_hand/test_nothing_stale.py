@@ -75,7 +75,9 @@ def test_prepare_follows_a_folder_of_the_site_however_it_is_named(laptop, tmp_pa
 
 
 def test_a_file_added_later_wins_over_what_prepare_made(laptop):
-    laptop.write({"ongpu.toml": "prepare = ['sh', '-c', '[ -e split ] || echo drawn > split']"})
+    laptop.write(
+        {"ongpu.toml": "prepare = 'sh p.sh'", "p.sh": "[ -e split ] || echo drawn > split"}
+    )
     assert laptop("run", "cat", "split").stdout == "drawn\n"
     laptop.write({"split": "mine"})
     assert laptop("run", "cat", "split").stdout == "mine"

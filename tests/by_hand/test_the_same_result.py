@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from lab.layout import BETA
 from ongpu.environments.tools import own_uv
 from tests.by_hand.habits import HABITS, Project
 from tests.data.web import Files, serving
@@ -123,9 +122,9 @@ def test_on_this_machine(laptop, first):
 
 
 @pytest.mark.lab
-def test_on_slurm(beta):
-    beta("site", "set", BETA.name, "build.on=login")
-    compare(beta, range(8, 16), "--cpus", "1", "--memory", "200M")
+def test_on_slurm(alpha):
+    alpha("site", "set", "alpha", "build.on=login")
+    compare(alpha, range(8, 16), "--cpus", "1", "--memory", "200M")
 
 
 @pytest.mark.heavy

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from lab.layout import BETA, H1, POOL
+from lab.layout import ALPHA, BETA, H1, POOL
 from ongpu.environments.tools import own_uv
 from tests.support import git, here_and_on, wheel
 
@@ -14,7 +14,7 @@ lab = pytest.mark.lab
 HOLD = ("sh", "-c", "until [ -e ../.go ]; do sleep 0.1; done")
 
 
-@pytest.fixture(params=here_and_on(BETA))
+@pytest.fixture(params=here_and_on(ALPHA))
 def site(request, laptop):
     return laptop if request.param == "local" else laptop.add(request.param)
 
@@ -364,7 +364,7 @@ ASKS = """
 """
 
 
-@pytest.mark.parametrize("where", here_and_on(BETA, POOL))
+@pytest.mark.parametrize("where", here_and_on(ALPHA, POOL))
 def test_git_tells_the_truth(laptop, where):
     if where != "local":
         laptop.add(where)

@@ -23,6 +23,7 @@ _A_KEY = re.compile(
     rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\r?(\\n|\n)"
     rb"(.*: .*\n|\r?\n){0,4}[ \t]*[A-Za-z0-9+/]{40}"
 )
+_PLAIN = (".py", ".txt", ".md", ".yaml", ".csv", ".png", ".jpg", ".c", ".h", ".cpp", ".npy")
 _CODE = (".py", ".ipynb", ".md", ".rst")  # which a run needs, whatever example they show
 _LIKE_A_SECRET = r"(?i)(^|[/._-])(secrets?|credentials?|passw\w+|api_?keys?|token)(\.\w+)?$"
 _DOTENV = re.compile(
@@ -32,6 +33,8 @@ _DOTENV = re.compile(
 
 def is_named_so(path: str) -> bool:
     """Give its whole path, since `token` is one only in Hugging Face's folder."""
+    if path.endswith(_PLAIN) and "/." not in path and path[0] != ".":  # as most of many files are
+        return False
     folder, _, name = path.rpartition("/")
     is_inner = name in ("token", "stored_tokens", "config.json")
     return bool(

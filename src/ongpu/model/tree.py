@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ongpu.model.findings import Finding
 from ongpu.model.text import LARGEST, decode, too_large
@@ -20,6 +21,10 @@ class Tree:
     left_out: dict[str, str] = field(default_factory=dict)  # why each file or folder stays
     findings: tuple[Finding, ...] = ()
     holds_back: Callable[[str], bool] = lambda path: False  # whether .ongpuignore names it
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        return {name: entry[1] for name, entry in self.code.items() if entry[0] == "link"}
 
     def why_left_out(self, path: str) -> str | None:
         """It, or a folder above it, if that is there."""

@@ -95,7 +95,6 @@ class InCode:
         self._globbed: dict[str, list[str]] = {}
         self.read = [Mention(path, path) for path in sources if tree.why_left_out(path)]
         self.written: set[str] = set()
-        links = [name for name, (kind, _) in tree.code.items() if kind == "link"]
         absent = [x.rstrip("/") for x, why in tree.left_out.items() if why not in walk.NEVER_SENT]
         self.by_name: dict[str, list[str]] = {}
         for path in absent:
@@ -104,7 +103,7 @@ class InCode:
             loading = (path for path, text in sources.items() if "load_dotenv()" in text)
             self.read += [Mention(".env", source) for source in loading]
         # A path that leads to one of them has one of these parts. Most files need not be parsed.
-        self.telling = {"..", *(x for path in (*absent, *links) for x in _parts(path))}
+        self.telling = {"..", *(x for path in (*absent, *tree.links) for x in _parts(path))}
         is_given = not self.telling.isdisjoint(_parts(" ".join(given.values())))
         name = f"path-uses/{home.key_of(root)}"
         known, kept = None, {}

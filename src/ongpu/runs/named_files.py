@@ -106,9 +106,7 @@ class Named:
 
     def _mend_links_out(self) -> None:
         """One to an empty folder is for outputs, and becomes a folder of the run's own."""
-        links = {
-            n: to for n, (kind, to) in self.tree.code.items() if kind == "link" and to[0] == "/"
-        }
+        links = {name: to for name, to in self.tree.links.items() if to[0] == "/"}
         broken = {
             n: to for n, to in links.items() if self.is_on_the_site and not self.is_on_the_site(to)
         }
