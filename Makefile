@@ -22,7 +22,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 2 -m 'not lab and not heavy'
+	$(BIN)/pytest -n 3 -m 'not lab and not heavy'
 
 IN_THE_LAB = $(BIN)/python -m lab up && trap '$(BIN)/python -m lab down' EXIT &&
 # One worker for each of the lab's clusters.

@@ -1,4 +1,4 @@
-"""python -m lab up | down | enter NODE [COMMAND...] | crash NODE | boot NODE | renew NODE"""
+"""python -m lab images | up | down | enter NODE [COMMAND...] | (crash | boot | renew) NODE"""
 
 import os
 import sys
@@ -14,6 +14,8 @@ def main(words: list[str]) -> None:
             control.up()
             print(f'The lab is up. Try:\n  export PATH="{STATE}/bin:$PATH"')
             print("  ongpu site add alpha --ssh alpha")
+        case ["images"]:
+            control.build_images()
         case ["down"]:
             control.down()
         case ["enter", name, *command] if name in NODES:

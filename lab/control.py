@@ -14,7 +14,7 @@ SCHEDULERS = {"slurm": slurm, "htcondor": htcondor}
 HOST_PROGRAMS = ("debootstrap", "ip", "socat", "ssh", "pgrep", "cc")
 
 
-def up() -> None:
+def build_images() -> None:
     if os.geteuid() != 0:
         raise LabError("the lab makes namespaces and mounts, so it needs root")
     if missing := [name for name in HOST_PROGRAMS if not shutil.which(name)]:
@@ -24,6 +24,10 @@ def up() -> None:
         )
     with ThreadPoolExecutor() as pool:
         list(pool.map(image, {cluster.suite for cluster in CLUSTERS}))
+
+
+def up() -> None:
+    build_images()
     down()
     STATE.mkdir(parents=True)
     logins.make_keys()

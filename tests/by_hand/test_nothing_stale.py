@@ -131,6 +131,15 @@ def test_post_install_follows_what_it_opened_and_keeps_the_versions(laptop, whee
     assert times(laptop) == 3
 
 
+def test_a_file_that_post_install_rewrites_is_the_run_s(laptop, wheels):
+    laptop.write(
+        {"ongpu.toml": "environment.post_install = ['sh b.sh']", "b.sh": "sed -i s/x/y/ c"}
+    )
+    for text in ("x1", "x2"):
+        laptop.write({"c": text})
+        assert laptop("run", "cat", "c").stdout == text.replace("x", "y")
+
+
 def test_where_nothing_tells_what_was_opened_it_is_not_known(tmp_path, monkeypatch):
     write(tmp_path, {"a/b": "", "c": ""})
     watch = reads.Reads(str(tmp_path), ["a/b", "c"])

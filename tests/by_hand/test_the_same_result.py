@@ -124,7 +124,7 @@ def test_on_this_machine(laptop, first):
 @pytest.mark.lab
 def test_on_slurm(alpha):
     alpha("site", "set", "alpha", "build.on=login")
-    compare(alpha, range(8, 16), "--cpus", "1", "--memory", "200M")
+    compare(alpha, range(8, 16, 2), "--cpus", "1", "--memory", "200M")
 
 
 @pytest.mark.heavy

@@ -323,3 +323,13 @@ def test_a_download_is_no_copy_at_home_and_never_a_torn_file(laptop):
             "unfinished-output",
         )
     assert laptop.refusal("clean", run)["evidence"] == [f"{run}: 2 files, 4 B"]
+
+
+def test_a_caller_s_value_makes_no_file_travel(laptop):
+    job = "command = 'a.py --title {title}'\nparameters.title = 'x'"
+    script = "import os, sys; print(os.path.exists(sys.argv[2]))"
+    laptop.write({"ongpu.toml": job, "a.py": script, ".gitignore": "notes", "notes": "private"})
+    with Platform(laptop, "--job", "j=ongpu.toml") as platform:
+        asked = {"job": "j", "parameters": {"title": "notes"}}
+        run = platform.http.post("runs", json=asked, headers={"Idempotency-Key": "k"}).json()["id"]
+    assert laptop("logs", "-f", run).stdout == "False\n"

@@ -86,9 +86,12 @@ class Build:
                     self.call.emit({"step": step["say"]})
                 getattr(self, "do_" + step["do"])(**step.get("with", {}))
         finally:
-            self.note_reads(reads.stop(), reads.names)
+            opened = reads.stop()
         # Such as an extension module that was compiled in place.
-        made = [n for n in scan(self.file("source")) if n not in before and _is_needed(n)]
+        after = scan(self.file("source"))
+        made = [n for n in after if before.get(n, [])[:2] != after[n][:2] and _is_needed(n)]
+        self.done["rewrote"] = [name for name in made if name in before]
+        self.note_reads(opened and sorted({*opened, *self.done["rewrote"]}), reads.names)
         trees.copy(self.file("source"), made, self.file("generated"))
         for name in ("source", "scratch"):
             removal.remove(self.file(name))

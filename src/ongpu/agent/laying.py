@@ -99,8 +99,11 @@ def _fill(run: RunFolder, plan: Json, work: str) -> None:
         raise store.Refusal("damaged-run", message, "ongpu run, to send it again")
     removed = {name for one in plan["data"] for name in one.get("removed", ())}  # by `prepare`
     code = {name: entry for name, entry in code.items() if name not in removed}
+    built = plan["environment"] and store.read_json(plan["environment"] + "/complete.json")
+    if built:  # a file that its build has rewritten wins over the code, and any other does not
+        trees.copy(plan["environment"] + "/generated", built.get("rewrote", ()), work)
     files.lay_out(run.root, code, work, run.read("stats.json"))
-    if plan["environment"]:
+    if built:
         generated = os.path.join(plan["environment"], "generated")
         trees.copy(generated, trees.scan(generated), work)
     described = run.read("git.json") or (group and group.read("git.json"))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ongpu.agent import trees, wire
 from ongpu.model import credentials
+from ongpu.model.data import on_the_way_to
 from ongpu.model.findings import Error, refuse
 from ongpu.model.tree import Stats
 
@@ -54,9 +55,7 @@ class Folder(Feed):
     def __init__(
         self, path: Path, keeps_links: bool = False, only: Sequence[str] | None = None
     ) -> None:
-        self.only = only and {
-            x[:at] for x in only for at in range(len(x) + 1) if f"{x}/"[at] == "/"
-        }
+        self.only = only and {name for path in only for name in on_the_way_to(path)}
         self.manifest, self.stats, self.keeps_links = {}, {}, keeps_links
         self.kept_home: list[str] = []
         if not keeps_links and credentials.is_a_home(path):

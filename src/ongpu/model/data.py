@@ -130,3 +130,8 @@ def _kind(table: Mapping[str, Any]) -> tuple[Kind, str]:
 
 def is_under(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder}/")
+
+
+def on_the_way_to(path: str) -> list[str]:
+    """Each folder above it, from the top, and then itself."""
+    return [path[:at] for at, letter in enumerate(f"{path}/") if letter == "/"]

@@ -44,8 +44,9 @@ def in_arguments(words: Iterable[str], subfolder: str, root: Path) -> Iterator[M
         for part in dict.fromkeys(filter(None, (word, value, word.removeprefix("@"), *parts))):
             if len(part) > 1000 or "://" in word:
                 continue
-            path = _from_the_root(os.path.expanduser(part), subfolder, root)
-            matches = glob.iglob(path, root_dir=root) if "*" in path else [path]
+            path = _from_the_root(part, subfolder, root)
+            is_a_pattern = "*" in path and path.strip("*/.") and not path.startswith(("/", "../"))
+            matches = glob.iglob(path, root_dir=root) if is_a_pattern else [path]
             yield from (
                 Mention(x, reach.THE_COMMAND, True) for x in matches if os.path.exists(root / x)
             )

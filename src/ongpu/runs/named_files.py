@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ongpu.agent.workspace import WORK
 from ongpu.model import credentials
-from ongpu.model.data import is_under
+from ongpu.model.data import is_under, on_the_way_to
 from ongpu.model.findings import Finding, error, info, warning
 from ongpu.model.settings import Layer
 from ongpu.model.tree import Tree
@@ -45,9 +45,8 @@ class Named:
 
     def take(self, mentions: Iterable[Mention]) -> "Named":
         for one in mentions:
-            if one.path not in self._seen and not any(
-                is_under(one.path, x) for x in (*self.inputs, *self.data)
-            ):
+            is_an_input = any(is_under(one.path, x) for x in (*self.inputs, *self.data))
+            if one.path not in self._seen and not is_an_input:
                 self._seen.add(one.path)
                 self._take(one)
         self._mend_links_out()
@@ -60,6 +59,10 @@ class Named:
                 info("named-files-sent", message, "to keep one here, put it in .ongpuignore")
             )
         return self
+
+    @property
+    def added(self) -> frozenset[str]:
+        return frozenset(self._files)
 
     def _take(self, one: Mention) -> None:
         if one.path.startswith("/"):
@@ -78,11 +81,8 @@ class Named:
         elif why := self.tree.why_left_out(one.path):
             self._take_ignored(one, why)
         elif one.path != ".":  # a folder that travels may have ignored files
-            for name, why in list(self.tree.left_out.items()):
-                if name.startswith(f"{one.path}/") and why not in (
-                    *walk.NEVER_SENT,
-                    walk.A_CREDENTIAL,
-                ):
+            for name, why in self.tree.left_out.items():
+                if name.startswith(f"{one.path}/") and why != walk.A_CREDENTIAL:
                     self._take_ignored(Mention(name.rstrip("/"), one.by), why)
 
     def _take_from_above(self, one: Mention) -> None:
@@ -95,9 +95,7 @@ class Named:
             self._refuse(one, "it lies too far above the project", f"give its full path, {full}")
 
     def _link_above(self, path: str) -> str | None:
-        above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
-        entries = ((name, self.tree.code.get(name, ("", ""))) for name in above)
-        return next((name for name, (kind, _) in entries if kind == "link"), None)
+        return next((name for name in on_the_way_to(path) if name in self.tree.links), None)
 
     def _through_a_link(self, one: Mention) -> None:
         if not _is_an_empty_folder(self.root / one.path) and self._as_an_input(one, one.path):
@@ -157,22 +155,31 @@ class Named:
             self._take(one._replace(path=inner))
 
     def _fit_to_send(self, one: Mention, names: Iterable[str]) -> list[str]:
+        """Of a folder. Of a data set's many files, only the first are read."""
         names = [name for name in names if not self.tree.holds_back(name)]
-        # Of a data set's many files, only the first are read.
-        read = {x for x in names[:1000] if credentials.file_may_hold_a_secret(str(self.root / x))}
-        kept = {x for x in names if credentials.is_named_so(x) or credentials.is_a_dotenv(x)} | read
-        if kept:
-            fix = f"to send all of it, give {one.path} with --data"
-            self.findings.append(credentials.kept_home(sorted(kept), fix))
-        return [name for name in names if name not in kept]
+        logins = {x for x in names if credentials.is_named_so(x) or credentials.is_a_dotenv(x)}
+        fix = f"to send all of it, give {one.path} with --data"
+        if logins:
+            self.findings.append(credentials.kept_home(sorted(logins), fix))
+        names = [name for name in names if name not in logins]
+        doubtful = [
+            x for x in names[:1000] if credentials.file_may_hold_a_secret(str(self.root / x))
+        ]
+        if doubtful:
+            stays = f"; to run without it, put {doubtful[0]} in .ongpuignore"
+            self._refuse(one, f"{doubtful[0]} may hold a secret", fix + stays)
+        return [name for name in names if name not in doubtful]
 
     def _ignored_link(self, path: str) -> str | None:
-        above = (path[:at] for at, letter in enumerate(path + "/") if letter == "/")
-        return next((name for name in above if os.path.islink(self.root / name)), None)
+        return next(
+            (name for name in on_the_way_to(path) if os.path.islink(self.root / name)), None
+        )
 
     def _is_in_an_environment(self, path: str) -> bool:
-        folders = (self.root / path[:at] for at, letter in enumerate(path + "/") if letter == "/")
-        return any(os.path.exists(x / mark) for x in folders for mark in walk.ENVIRONMENT_MARKS)
+        marks = (
+            f"{name}/{mark}" for name in on_the_way_to(path) for mark in walk.ENVIRONMENT_MARKS
+        )
+        return any(os.path.exists(self.root / mark) for mark in marks)
 
     def _keep_a_secret(self, one: Mention, fix: str) -> None:
         """A login stays in any case. A file of settings that has one may also decide the result."""

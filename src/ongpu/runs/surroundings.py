@@ -1,9 +1,9 @@
 """What a command would find around it by hand, and so gets in a run: files, variables and git."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from ongpu.model import command, reach, settings
 from ongpu.model.findings import Finding
@@ -11,6 +11,7 @@ from ongpu.model.reach import Sources
 from ongpu.model.settings import Layer
 from ongpu.model.tree import Tree
 from ongpu.project import mentions
+from ongpu.project.mentions import Mention
 from ongpu.project.root import Project
 from ongpu.runs import full_paths, script, shell_variables
 from ongpu.runs.full_paths import FullPaths
@@ -48,68 +49,63 @@ def gather(
     root, subfolder = project.root, "." if in_place else project.subfolder
     stated = merged.get("environment", {})
     values = [merged.get("parameters", {}) | point for point in points or [{}]]
-
-    def filled(key: str) -> list[tuple[str, ...]]:
-        return list(dict.fromkeys(tuple(command.fill(merged.get(key, ()), x)) for x in values))
-
-    roots = stated.get("paths", {}).get("PYTHONPATH", ())
+    commands, resuming, preparing = (
+        list(dict.fromkeys(tuple(command.fill(merged.get(key, ()), x)) for x in values))
+        for key in ("command", "resume_command", "prepare")
+    )
     from_the_shell = shell_variables.python_path(root, subfolder, tree)
-    roots = [*roots, *from_the_shell]
-    own = reach.sources(filled("command"), subfolder, tree, roots)
-    others = [
-        *filled("resume_command"),
-        *filled("prepare"),
-        *([x] for x in stated.get("post_install", ())),
-    ]
-    every = dict(own)
+    roots = [*stated.get("paths", {}).get("PYTHONPATH", ()), *from_the_shell]
+    own = every = reach.sources(commands, subfolder, tree, roots)
+    others = [*resuming, *preparing, *((line,) for line in stated.get("post_install", ()))]
     if any(others):
-        every |= reach.sources(others, subfolder, tree, roots)
-        every[reach.THE_COMMAND] += "\n" + own[reach.THE_COMMAND]
+        every = reach.sources([*commands, *others], subfolder, tree, roots)
+
     given = {*stated.get("variables", ()), *merged.get("secrets", ())}
     shell = shell_variables.take(shell_variables.read_by(every), given, site, root, tree)
     variables = shell.sent | stated.get("variables", {})
     named = Named(tree, root, list(merged.get("data", {})), is_on_the_site if site.ssh else None)
+    full = FullPaths()
     if not in_place:
-        commands = (*filled("command"), *filled("resume_command"), *filled("prepare"))
-        words = dict.fromkeys(x for one in commands if one for x in _arguments(one))
-        short = (x for x in variables.values() if 0 < len(x) < 1000)
-        words |= dict.fromkeys(x for x in short if mentions.inside(str(root / subfolder / x), root))
-        options = mentions.options_of(next(iter(commands), ()))
-        in_code = mentions.InCode(every, options, subfolder, root, tree)
-        # Of a folder that the code writes into, only what it also reads is needed.
-        arguments = mentions.in_arguments(words, subfolder, root)
-        inputs = (
-            x for x in arguments if not (x.path in in_code.written and (root / x.path).is_dir())
-        )
-        named.take(chain(inputs, in_code.read))
-    found: Layer = {"data": named.data} if named.data else {}
-    if shell.sent:
-        found["environment"] = {"variables": shell.sent}
-    if from_the_shell:
-        found = settings.merge(found, {"environment": {"paths": {"PYTHONPATH": roots}}})
-    paths = FullPaths(
-        full_paths.roots_of(root, subfolder), tuple(named.staying), named.moved, not site.ssh
-    )
+        named.take(_mentioned([*commands, *resuming, *preparing], variables, every, project, tree))
+        spellings = full_paths.roots_of(root, subfolder)
+        full = FullPaths(spellings, tuple(named.staying), named.moved, not site.ssh)
+    outside: list[str] = []
+    if any(preparing):
+        outside = _outside(reach.sources(preparing, subfolder, tree, roots), variables, named.tree)
+
+    found: list[Layer] = [{"data": named.data}] if named.data else []
+    found += [{"environment": {"variables": shell.sent}}] if shell.sent else []
+    found += [{"environment": {"paths": {"PYTHONPATH": roots}}}] if from_the_shell else []
     return Surroundings(
-        settings.merge(merged, found),
-        named.tree,
-        own,
-        tuple(shell_variables.read_by(own)),
-        shell,
-        FullPaths() if in_place else paths,
-        any(map(_ASKS_GIT.search, every.values())),
-        frozenset(named.tree.code.keys() - tree.code.keys())
-        if named.tree is not tree
-        else frozenset(),
-        tuple(
-            _outside(
-                reach.sources(filled("prepare"), subfolder, tree, roots), variables, named.tree
-            )
-        )
-        if merged.get("prepare")
-        else (),
-        (*named.findings, *shell.findings),
+        settings=settings.merge(merged, *found),
+        tree=named.tree,
+        sources=own,
+        variables_read=tuple(shell_variables.read_by(own)),
+        shell=shell,
+        full_paths=full,
+        asks_git=any(map(_ASKS_GIT.search, every.values())),
+        added=named.added,
+        prepare_reads=tuple(outside),
+        findings=(*named.findings, *shell.findings),
     )
+
+
+def _mentioned(
+    commands: Sequence[Sequence[str]],
+    variables: dict[str, str],
+    sources: Sources,
+    project: Project,
+    tree: Tree,
+) -> list[Mention]:
+    root, subfolder = project.root, project.subfolder
+    words = [word for one in commands if one for word in _arguments(one)]
+    short = (value for value in variables.values() if 0 < len(value) < 1000)
+    words += [value for value in short if mentions.inside(str(root / subfolder / value), root)]
+    in_code = mentions.InCode(sources, mentions.options_of(commands[0]), subfolder, root, tree)
+    # Of a folder that the code writes into, only what it also reads is needed.
+    outputs = {path for path in in_code.written if os.path.isdir(root / path)}
+    arguments = mentions.in_arguments(dict.fromkeys(words), subfolder, root)
+    return [*(one for one in arguments if one.path not in outputs), *in_code.read]
 
 
 def _outside(sources: Sources, variables: dict[str, str], tree: Tree) -> list[str]:
@@ -118,13 +114,9 @@ def _outside(sources: Sources, variables: dict[str, str], tree: Tree) -> list[st
     paths = [use.pattern.partition("*")[0] for use in uses if not use.writes]
     paths += [variables[name] for name in shell_variables.read_by(sources) if name in variables]
     parts = {part for path in paths for part in path.split("/")}
-    paths += [
-        to
-        for name, (kind, to) in tree.code.items()
-        if kind == "link" and name.split("/")[-1] in parts
-    ]
+    paths += [to for name, to in tree.links.items() if name.split("/")[-1] in parts]
     full = {x for x in paths if re.match(r"/(?!dev/|proc/|sys/|usr/|bin/|etc/)[^/]+/[^/]", x)}
-    return sorted(full) + ["git"] * any(map(_ASKS_GIT.search, sources.values()))
+    return sorted(full) + (["git"] if any(map(_ASKS_GIT.search, sources.values())) else [])
 
 
 def _arguments(words: Sequence[str]) -> list[str]:

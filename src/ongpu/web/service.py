@@ -75,7 +75,9 @@ class Service:
             offered = published.read(asked.job, self.files[asked.job])
             folders = {path: self.uploads.existing(name) for path, name in asked.uploads.items()}
             job = offered.job(asked.parameters, folders)
-            return choosing.proposals(job, self.on, False, Progress())
+            # A caller's value is text, and must not make a file of this machine travel.
+            unseen = [dict.fromkeys(asked.parameters, "")]
+            return choosing.proposals(job, self.on, False, Progress(), points=unseen)
 
         request = (asked.parameters, asked.uploads)
         return self._launch(once.ticket(key, asked.job, request, caller), asked.job, proposed)
