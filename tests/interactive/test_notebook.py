@@ -85,6 +85,7 @@ class Served:
 
 
 @lab
+@pytest.mark.heavy
 def test_in_a_real_browser_through_a_jump_host_and_a_cut(laptop, browser):
     laptop.add(ALPHA, ssh="behind-jump").write(
         {

@@ -35,6 +35,7 @@ def changes(document):
     return [len(host["changed"]) for host in document["hosts"]]
 
 
+@pytest.mark.heavy
 def test_bare_hosts_become_a_pool_that_a_platform_trains_on(vms):
     setup = ("hosts setup", "vms", "--htcondor")
     assert "--yes" in vms.refusal(*setup)["fix"]

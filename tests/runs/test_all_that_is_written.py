@@ -192,7 +192,9 @@ def test_a_cancelled_job_sends_its_outputs_past_the_slow_stream(pool):
     run, _ = with_a_large_output(pool)
     pool("cancel", run)
     status = pool.json("wait", status=143)
-    assert (status["findings"], status["unpulled_bytes"]) == ([], 2 + (300 << 20))
+    # Whether it ran long enough for its GPU to be judged is chance.
+    losses = [one for one in status["findings"] if one["code"] != "gpu-unused"]
+    assert (losses, status["unpulled_bytes"]) == ([], 2 + (300 << 20))
     log = (pool.root / "runs" / run / "synced.json").read_text()
     assert int(log.split('"offset":')[1].split(",")[0]) < 1 << 20  # bytes that took the stream
 

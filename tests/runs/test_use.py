@@ -157,6 +157,7 @@ def test_every_node_is_measured(laptop, where, request):
 
 
 @pytest.mark.lab
+@pytest.mark.heavy
 def test_too_large_a_request_gets_the_options_for_next_time(beta):
     beta.write(PRETEND)
     beta("run", "--cpus", "8", "--memory", "16G", "--time", "4h", "pretend.py", "68", BUSY)

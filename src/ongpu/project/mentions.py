@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ongpu.model import reach
+from ongpu.model.data import on_the_way_to
 from ongpu.model.reach import Sources, Use
 from ongpu.model.tree import Tree
 from ongpu.project import walk
@@ -125,7 +126,10 @@ class InCode:
         bases = dict.fromkeys((self.subfolder, posixpath.dirname(source) or ".", "."))
         for use in (use for use in uses if use.writes):
             for path in self._paths(use.pattern, bases):
-                self.written.update((path, posixpath.dirname(path)))
+                if link := next((x for x in on_the_way_to(path) if x in self.tree.links), None):
+                    self.read.append(Mention(link, source))  # which must lead somewhere in the run
+                else:
+                    self.written.update((path, posixpath.dirname(path)))
         for use in (use for use in uses if not use.writes):
             for path in self._paths(use.pattern, bases):
                 for found in self._matches(path):
