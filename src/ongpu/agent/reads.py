@@ -11,6 +11,8 @@ import struct
 import threading
 from typing import Dict, Iterable, List, Optional, Set
 
+from . import trees
+
 _MODIFY, _ATTRIB, _OPEN, _MOVED_FROM = 0x2, 0x4, 0x20, 0x40
 _OVERFLOW, _IS_A_FOLDER = 0x4000, 0x40000000
 _HEADER = struct.Struct("iIII")
@@ -35,8 +37,7 @@ class Reads:
     def _watch(self) -> None:
         libc = ctypes.CDLL(None)
         self.queue = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        above = {name[:at] for name in self.names for at in range(len(name)) if name[at] == "/"}
-        for folder in ("", *above):
+        for folder in ("", *trees.folders_above(self.names)):
             path = os.fsencode(os.path.join(self.top, folder))
             number = libc.inotify_add_watch(
                 self.queue, path, _MODIFY | _ATTRIB | _OPEN | _MOVED_FROM

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import stat
-from typing import Dict, Iterable, List, Mapping, Optional, Sequence
+from typing import Dict, Iterable, List, Mapping, Optional, Sequence, Set
 
 Marks = Dict[str, List[int]]
 DEEPEST, LONGEST = 200, 2500  # folders, and bytes of a folder's path
@@ -135,11 +135,14 @@ def times_of(marks: Marks) -> Dict[str, int]:
     return {name: mark[1] for name, mark in marks.items()}
 
 
+def folders_above(names: Iterable[str]) -> Set[str]:
+    return {name[:at] for name in names for at in range(len(name)) if name[at] == "/"}
+
+
 def private_folders(top: str, names: Iterable[str]) -> Dict[str, int]:
     """The modes of those files' folders that keep other users out."""
-    folders = {name[:at] for name in names for at in range(len(name)) if name[at] == "/"}
     found = {}
-    for folder in folders:
+    for folder in folders_above(names):
         with contextlib.suppress(OSError):
             mode = os.lstat(os.path.join(top, folder)).st_mode & 0o777
             if mode & 0o055 != 0o055:

@@ -84,9 +84,7 @@ class _Input:
         if self.before and not is_the_same:
             message = f"{self.path}: that run's copy is gone, and {self.source} has changed"
             changed = error("data-changed", message, "add --refresh, to take it as it is now")
-            if not self.proposal.force:
-                raise Error(changed)
-            self.progress.notice(changed.as_warning())
+            relay.insist(changed, self.proposal.force, self.progress)
 
     def _look_up(self, address: versions.Address, family: object, *version: object) -> Json | None:
         """As `_look`, for what can move. Its latest copy will do while its version is the same."""
@@ -230,9 +228,7 @@ class _Input:
                 "name a whole file or folder of its outputs; or --force, to take these as they are"
             )
             torn = error("unfinished-output", CUT.format(run.id), fix, feed.cut[:5])
-            if not self.proposal.force:
-                raise Error(torn)
-            self.progress.notice(torn.as_warning())
+            relay.insist(torn, self.proposal.force, self.progress)
         return self._look(("run", run.id, path), _DATED) or self._stage(
             feed, copy=feed.folder if run.agent is self.agent else None
         )

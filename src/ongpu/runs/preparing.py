@@ -162,9 +162,8 @@ class _Preparation:
         opened = draft.code if noted.get("opened") is None else noted["opened"]
         names = draft.code.keys() & {*opened, *feed.manifest}
         given = dependence.given(draft, self.job.software.stated.variables, is_shell=True)
-        given["on_the_site"] = _state_of_the_site(
-            self.job
-        )  # only now, since it may write there too
+        # Only now, since it may write there too.
+        given["on_the_site"] = _state_of_the_site(self.job)
         given["removed"] = noted.get("removed", [])
         return given | {"files": {name: draft.code[name][1] for name in names}}
 

@@ -38,7 +38,7 @@ def start_of(proposal: Proposal, progress: Progress) -> tuple[Proposal, Json, di
                     f"--from: {source.id} made these, and you have newer ones that git ignores"
                 )
                 fix = "to take the run's, put them in .ongpuignore; to take yours, --force"
-                _insist(error("bad-option", message, fix, ignored[:5]), proposal.force, progress)
+                insist(error("bad-option", message, fix, ignored[:5]), proposal.force, progress)
             progress.say(f"your {', '.join(own[:5])} has changed since {source.id}, and so wins")
             names -= set(own)
         _insist_on_no_clash(
@@ -100,14 +100,14 @@ def _outputs_of(source: Handle, status: Status, proposal: Proposal, progress: Pr
         is_needed = any(os.path.basename(name) in text for name in found["torn"])
         fix += "; to go on without them, --force" if is_needed else ""
         torn = error("unfinished-output", message, fix, found["torn"][:5])
-        _insist(torn, proposal.force or not is_needed, progress)
+        insist(torn, proposal.force or not is_needed, progress)
     if found["unreadable"]:
         message = f"--from: some outputs of {source.id} cannot be read"
         raise refuse("not-pulled", message, "mend that on the site", found["unreadable"][:5])
     insist_on_unharmed(source.id, found["harmed"], proposal.force, progress)
     if not found["outputs"]:
         empty = error("no-outputs", f"--from: {source.id} has no outputs", "leave out that --from")
-        _insist(empty, proposal.force or bool(found["torn"]), progress)
+        insist(empty, proposal.force or bool(found["torn"]), progress)
     return found
 
 
@@ -115,10 +115,10 @@ def insist_on_unharmed(run_id: str, harmed: list[str], force: bool, progress: Pr
     if harmed:
         message = f"these outputs of {run_id} are gone or changed since it ended, as after a purge"
         fix = "give your pulled copy with --data; or --force, to take them as they are"
-        _insist(error("data-changed", message, fix, harmed[:5]), force, progress)
+        insist(error("data-changed", message, fix, harmed[:5]), force, progress)
 
 
-def _insist(problem: Finding, force: bool, progress: Progress) -> None:
+def insist(problem: Finding, force: bool, progress: Progress) -> None:
     if not force:
         raise Error(problem)
     progress.notice(problem.as_warning())
@@ -142,7 +142,7 @@ def _insist_on_no_clash(
     if differing:
         message = "--from: two runs have different outputs of one name"
         fix = "take one run's with --data FOLDER=run:ID; or --force, and the later --from wins"
-        _insist(error("bad-option", message, fix, differing[:5]), proposal.force, progress)
+        insist(error("bad-option", message, fix, differing[:5]), proposal.force, progress)
 
 
 def _bring(source: Handle, names: Json, to: Connection, progress: Progress) -> tuple[Code, Stats]:
