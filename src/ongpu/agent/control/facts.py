@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..schema.documents import Facts
 
 SUMMARY = "summary"
+QUEUED, RUNNING = "0000", "0100"  # two of the words of `Listing.stage`
 SETTLED_S = 120  # after a run's end, when its scheduler has had its last word
 
 

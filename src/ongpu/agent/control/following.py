@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 LONGEST_PAUSE = 0.7  # seconds, so that a new line still shows within one
 BEAT_MISSED_S = 7
+FIRST_LINE_S = 0.2  # for which the news of a start waits, so that a first line can go with it
 
 
 def follow(
@@ -40,7 +41,10 @@ def follow(
             is_late = waited >= wait and (waited >= patience or not watch.is_steady())
             if is_due or is_late:
                 seen, has_sent = _look(call, run, offsets or [], watch.pulse, is_late)
-                if has_sent or seen != stage or is_late:
+                has_just_started = (stage, seen) == (facts.QUEUED, facts.RUNNING)
+                if has_just_started and offsets and not (has_sent or is_late):
+                    stage, wait, patience = seen, min(wait, waited + FIRST_LINE_S), 0
+                elif has_sent or seen != stage or is_late:
                     return {"stage": seen, "facts": facts.of(run, fs.now(call.root))}
             call.sleep(_pause(wait, waited, watch.pulse))
             is_due = watch.has_news(file.read(), offsets or [])
