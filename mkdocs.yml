@@ -37,6 +37,8 @@ nav:
       - troubleshooting.md
   - How-to:
       - running.md
+      - job-scripts.md
+      - foreign-jobs.md
       - sites.md
       - environments.md
       - data.md

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -163,6 +164,25 @@ def first_line(round_trip: float, target: float) -> None:
     compare("  less the tick", {name: [x for _, x in pairs] for name, pairs in results.items()})
 
 
+def job_script() -> None:
+    with laptop(BETA), Link(BETA, 0.05) as link:
+        fill(200)
+        Path("job.sbatch").write_text(JOB.replace("bash -l", "bash"))
+        add_site(link.name)
+        # Each has a home of its own, since a launch is quickest after one like it.
+        shutil.copytree(os.environ["ONGPU_HOME"], home := os.environ["ONGPU_HOME"] + "-2")
+        scripts = {
+            "a command": f"{ONGPU} run --time 5m train.py",
+            "script": f"ONGPU_HOME={home} {ONGPU} run job.sbatch",
+        }
+        contenders = {x: partial(until_it_speaks, y, phases()) for x, y in scripts.items()}
+        results = interleaved(contenders, ROUNDS)
+    title = "A job script against a command, to the first line, 50 ms round trip"
+    compare(title, {name: [x for x, _ in pairs] for name, pairs in results.items()}, script=1.2)
+    less = {name: [x for _, x in pairs] for name, pairs in results.items()}
+    compare("  less the tick", less, script=1.2)
+
+
 def many_files(round_trip: float) -> None:
     def submitting(*words: str) -> Callable[[], float]:
         def once() -> float:
@@ -190,6 +210,7 @@ def many_files(round_trip: float) -> None:
 MEASURES = {
     "far": partial(first_line, 0.05, 0.45),
     "near": partial(first_line, 0, 0.8),
+    "script": job_script,
     "files-far": partial(many_files, 0.05),
     "files-near": partial(many_files, 0),
 }

@@ -85,7 +85,7 @@ def run(folder: Path, words: list[str]) -> None:
 def squeue(folder: Path, words: list[str]) -> None:
     if "--states=all" in words:
         for job, about in _jobs(folder).items():
-            print(f"{job.name}|{about['state']}|N/A|None|{about['name']}")
+            print(f"{job.name}|{about['state']}|N/A|None|{about['name']}||")
 
 
 def scancel(folder: Path, words: list[str]) -> None:

@@ -84,13 +84,11 @@ def test_directives_mean_to_us_what_they_mean_to_slurm(alpha, tmp_path):
 def test_what_sbatch_would_ignore_or_refuse_is_pointed_out(tmp_path, line):
     found = read(tmp_path, f"#!/bin/bash\n##SBATCH --mem=2G\n{line}\npython a.py")
     assert found.memory_mb is None
-    assert [f.code for f in found.findings if f.severity == "warning"] == ["directive-ignored"]
+    assert [f.code for f in found.findings].count("directive-ignored") == 1
 
 
 def test_nothing_is_dropped(tmp_path):
-    found = sbatch(
-        tmp_path, '--gres=gpu:1,nvme:32 --comment="a b" --exclusive --mem=0 -a 1-9 -o x.log'
-    )
+    found = sbatch(tmp_path, '--gres=gpu:1,nvme:32 --comment="a b" --exclusive --mem=0 -o x.log')
     assert sorted(found.job_file()["resources"]["options"]) == [
         '--comment="a b"',
         "--exclusive",
@@ -98,45 +96,8 @@ def test_nothing_is_dropped(tmp_path):
         "--mem=0",
     ]
     assert [line for f in found.findings for line in f.evidence] == [
-        "--array=1-9",
         "--output=x.log",
     ]
-
-
-def test_the_body(tmp_path):
-    body = """
-module purge; module load a/1 b  # both
-ml c
-source ~/envs/x/bin/activate
-export WORD="two words"
-OUT=$HOME/out
-cd $SLURM_SUBMIT_DIR
-mkdir -p logs
-srun -n 1 --unbuffered python train.py \\
-    --name 'a #b'
-echo done
-"""
-    job = sbatch(tmp_path, "-J fit", body).job_file()
-    assert (job["command"], job["name"]) == (["python", "train.py", "--name", "a #b"], "fit")
-    assert job["environment"] == {
-        "modules": ["a/1", "b", "c"],
-        "use": "~/envs/x",
-        "variables": {"WORD": "two words"},
-        "setup": ["export OUT=$HOME/out", "mkdir -p logs"],
-    }
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "python a.py $X > log",
-        "python a.py\npython b.py",
-        "for n in 1 2; do\n  python a.py $n\ndone",
-    ],
-)
-def test_what_needs_a_shell_gets_one(tmp_path, body):
-    found = sbatch(tmp_path, "-N1", f"conda activate tf\n{body}\n")
-    assert (found.command, found.job_file()["environment"]) == (["bash", "-c", body], {"use": "tf"})
 
 
 CONDOR = r"""
@@ -207,38 +168,9 @@ def test_the_command_runs_nothing_overwrites_nothing_and_its_file_runs(laptop):
     assert [path.name for path in laptop.project.iterdir()] == ["job.sh"]
     laptop("import", "job.sh")
     text = (laptop.project / "ongpu.toml").read_text()
-    assert (tomllib.loads(text)["resources"], "#     --array=1-2" in text) == (
-        {"gpus": 0, "time": "5m"},
-        True,
-    )
+    assert tomllib.loads(text) == {"command": ["job.sh"], "batch": True}
+    assert "#     --array=1-2" in text
     assert "there already" in laptop("import", "job.sh", status=125).stderr
     assert not (laptop.project / "ran").exists()
-    assert laptop("run").stdout == "1\n"
-
-
-@pytest.mark.parametrize(
-    ("body", "command"),
-    [
-        (
-            "srun --cpus-per-task 4 -A proj -u --gpus=1 -n1 python a.py -x 1",
-            ["python", "a.py", "-x", "1"],
-        ),
-        ("Rscript a.R\nrm -rf tmp", ["bash", "-c", "Rscript a.R\nrm -rf tmp"]),
-        (
-            "set -euo pipefail\n./prep\n./train",
-            ["bash", "-c", "set -euo pipefail\n./prep\n./train"],
-        ),
-        ("export CUDA_VISIBLE_DEVICES=0\nnvidia-smi", ["nvidia-smi"]),
-    ],
-)
-def test_the_work_is_the_command_and_none_of_it_is_setup(tmp_path, body, command):
-    found = sbatch(tmp_path, "-N1", body)
-    assert (found.command, "environment" in found.job_file()) == (command, False)
-
-
-@pytest.mark.parametrize(
-    ("line", "gpus"), [("-C gpu", None), ("--gpus-per-socket=1", None), ("-p highmem", 0)]
-)
-def test_a_guess_about_gpus_is_told(tmp_path, line, gpus):
-    found = sbatch(tmp_path, line, "./train")
-    assert (found.job_file()["resources"].get("gpus"), len(found.findings)) == (gpus, 1)
+    laptop("run")
+    assert laptop("logs").stdout == "1\n1\n"

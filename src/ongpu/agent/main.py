@@ -17,6 +17,10 @@ def main(words: List[str]) -> int:
         from .gpu.driver import answer_readings
 
         return answer_readings()
+    if verb == "observe":
+        from .job_script.observers import observe
+
+        return observe(words[1], int(words[2]), words[3], float(words[4]) if words[4:] else None)
     if verb == "land":
         from .supervisor.spooled_node import land
 
@@ -51,6 +55,11 @@ def _supervise(verb: str, run: "RunFolder", arguments: List[str]) -> int:
 
     keep_fresh(run.file("alive.lock"))  # for other hosts, where `flock` tells them nothing
     if verb == "supervise":
+        plan = None if run.parent_id else run.read("plan.json")  # a sweep's run may have none yet
+        if plan and plan["scheduler"] and plan["notes_gpus"]:
+            from .gpu import reader
+
+            reader.start_early()
         from .control.lifecycle import make_folder
         from .supervisor.supervise import supervise
 

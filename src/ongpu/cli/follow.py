@@ -21,20 +21,31 @@ LATEST = 20
 @click.option(
     "-a", "--all", "everything", is_flag=True, help=f"List all runs, not only the latest {LATEST}."
 )
+@click.option(
+    "--foreign", is_flag=True, help="List instead your scheduler jobs that ongpu did not start."
+)
 @options.as_json
-def ls(on: str | None, everything: bool) -> None:
+def ls(on: str | None, everything: bool, foreign: bool) -> None:
     """List your latest runs, and all that are queued or running."""
     from ongpu.cli import show
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.runs.track import lookup
 
-    runs, findings = lookup.listing(on, None if everything or Mode.json else LATEST)
+    latest = None if everything or Mode.json else LATEST
+    if foreign:
+        from ongpu.runs.foreign import jobs
+
+        runs, findings = jobs.listing(on, latest)
+    else:
+        runs, findings = lookup.listing(on, latest)
     for finding in findings:
         terminal().notice(finding)
     if Mode.json:
         print_json({"runs": runs, "findings": findings})
     elif runs:
-        show.runs(runs)
+        show.runs(runs, foreign)
+    elif foreign:
+        terminal().say("your sites' schedulers know no other job of yours")
     else:
         terminal().say("no runs yet; `ongpu example digits` gives you one to try")
 
@@ -47,14 +58,19 @@ def ls(on: str | None, everything: bool) -> None:
 def status(run: str | None, watch: bool, metric: str | None) -> None:
     """Show a run's state, and how much of its GPUs it uses.
 
-    Without RUN, show this project's latest run.
+    Without RUN, show this project's latest run. RUN may also be SITE:JOBID, for any job of yours.
     """
+    from ongpu.agent.record.run_ids import is_foreign
     from ongpu.cli import watching
     from ongpu.cli.terminal import terminal
     from ongpu.runs.results import record_reader
 
+    if run and is_foreign(run):
+        from ongpu.cli import foreign
+
+        return foreign.status(run, watch, metric)
     with record_reader.find(run, terminal()) as handle:
-        watching.show_status(handle, metric, watch and not handle.agent.reads_a_copy)
+        return watching.show_status(handle, metric, watch and not handle.agent.reads_a_copy)
 
 
 @click.command(cls=options.Command)
@@ -69,14 +85,21 @@ def status(run: str | None, watch: bool, metric: str | None) -> None:
 def logs(run: str | None, follow: bool, rank: int | None) -> int:
     """Print a run's stdout and stderr.
 
-    Without RUN, print those of this project's latest run.
+    Without RUN, print those of this project's latest run. RUN may also be SITE:JOBID, for any job
+    of yours.
     """
+    from ongpu.agent.record.run_ids import is_foreign
     from ongpu.cli.attach import attend
     from ongpu.cli.terminal import terminal
     from ongpu.runs.results import record_reader
     from ongpu.runs.track import ranks
     from ongpu.runs.track.follow import read_logs
 
+    if run and is_foreign(run):
+        from ongpu.cli import foreign
+
+        foreign.logs(run, follow, rank)
+        return 0
     with record_reader.find(run, terminal()) as handle:
         out = terminal() if rank is None else ranks.only(handle, rank, terminal())
         if follow and not handle.agent.reads_a_copy:
@@ -170,13 +193,14 @@ def pull(
     """
     from dataclasses import replace
 
+    from ongpu.agent.record.run_ids import is_foreign
     from ongpu.cli import show
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.model.progress import Progress
     from ongpu.runs.results import pull
     from ongpu.runs.track import lookup
 
-    if run and set(run) & set("*?[./!"):  # RUN was left out, and this is the first pattern
+    if run and set(run) & set("*?[./!") and not is_foreign(run):  # this is the first pattern
         patterns = (run, *patterns)
         run = None
     with lookup.find(run) as handle:

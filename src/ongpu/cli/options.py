@@ -194,6 +194,9 @@ code = together(
         "--in-place", metavar="DIR", help="Run the code in this folder on the site, and send none."
     ),
 )
+batch = click.option(
+    "--batch", is_flag=True, help="Run COMMAND's file as a job script, whatever it is called."
+)
 detach = click.option(
     "-d", "--detach", is_flag=True, help="Return as soon as the run is submitted, and print its id."
 )
@@ -216,6 +219,7 @@ def job_of(given: dict[str, Any]) -> "Job":
     asked = {field.name: stated.get(field.name) for field in fields(Resources)}
     return Job(
         stated.get("command"),
+        batch=stated.get("batch") or None,
         resources=Resources(**asked),
         environment={"variables": pairs("-e", stated.get("variables", ()))},
         parameters=pairs("--set", stated.get("parameters", ())),

@@ -51,6 +51,7 @@ def example(name: str | None, folder: Path | None) -> None:
 
 @click.command("import", cls=options.Command)
 @click.argument("file", type=click.Path(path_type=Path))
+@click.argument("arguments", metavar="[-- ARGS]...", nargs=-1)
 @click.option(
     "--to",
     type=click.Path(path_type=Path),
@@ -58,8 +59,11 @@ def example(name: str | None, folder: Path | None) -> None:
     help="The job file to write. Default: ongpu.toml.",
 )
 @options.as_json
-def import_(file: Path, to: Path) -> None:
+def import_(file: Path, arguments: tuple[str, ...], to: Path) -> None:
     """Turn an sbatch script or an HTCondor submit file into a job file.
+
+    A script is translated only if each of its lines is certain to keep its meaning. Otherwise the
+    job file's command is the script itself, with ARGS.
 
     ongpu runs nothing in FILE, and overwrites no file. With --json, it prints the result and writes
     no file.
@@ -71,7 +75,7 @@ def import_(file: Path, to: Path) -> None:
     from ongpu.model.findings import refuse
     from ongpu.model.text import printable
 
-    imported = importing.read(file)
+    imported = importing.read(file, arguments)
     if Mode.json:
         return print_json(imported.document())
     # What could not be imported is noted in the file too, since terminal output is soon gone.

@@ -37,7 +37,7 @@ def present(
     runs = status.runs or ()
     if prints:
         _print_runs(runs, list(group.points[0]), metric_columns, whole=folder is None)
-    if folder:
+    if folder and not run.is_a_job_script():  # an array's folder holds its script's own files
         rows: list[list[object]] = [
             ["run", *group.points[0], *metric_columns, "state", "exit_code", "seconds"]
         ]

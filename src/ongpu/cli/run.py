@@ -15,6 +15,7 @@ from ongpu.cli.study import start_study
 @options.inputs
 @options.long_runs
 @options.code
+@options.batch
 @options.ports
 @options.submitting
 @click.argument("command", nargs=-1, type=click.Path(readable=False))
@@ -24,7 +25,8 @@ def run(
     """Run a command on a GPU, and download its outputs.
 
     Put ongpu's options before COMMAND. If COMMAND starts with a .py file, the environment's Python
-    runs that file. If it starts with an .ipynb file, ongpu executes that notebook.
+    runs that file. If it starts with an .ipynb file, ongpu executes that notebook. If it starts
+    with a job script such as job.sbatch, that runs as it does under sbatch.
 
     Without COMMAND, ongpu runs the command in ongpu.toml, and adds any options that you put after
     --.
@@ -80,6 +82,7 @@ def rerun(
 @options.inputs
 @options.long_runs
 @options.code
+@options.batch
 @click.option(
     "--files",
     is_flag=True,

@@ -61,6 +61,13 @@ def ending(
         terminal().say(f"  to try again:  ongpu rerun {status.id} --failed")
 
 
+def all_clear(status: Status) -> str:
+    """Return what `why` says when it has no finding."""
+    words = {"running": "is running", "cancelled": "was cancelled"}.get(status.state, status.state)
+    detail = f" ({status.detail})" if status.detail else ""
+    return f"{status.id} {words}{detail}, and nothing looks wrong"
+
+
 def _has_an_accepted_status(status: Status) -> bool:
     return status.state == "succeeded" and bool(status.exit_code)
 
@@ -102,7 +109,7 @@ def one_run(status: Status) -> None:
     print_table([[key, str(value)] for key, value in facts.items() if value])
 
 
-def runs(statuses: list[Status]) -> None:
+def runs(statuses: list[Status], are_foreign: bool = False) -> None:
     rows = [["RUN", "SITE", "STATE", "GPUS", "TIME", "SUBMITTED", "NOT PULLED"]]
     for status in statuses:
         files, size = status.unpulled_files, show_bytes(status.unpulled_bytes or 0)
@@ -117,6 +124,10 @@ def runs(statuses: list[Status]) -> None:
                 f"{counted(files, 'file')}, {size}" if files else "",
             ]
         )
+    if are_foreign:  # whose ids name their sites, and whose outputs are not pulled
+        names = ["NAME", *(status.name or "" for status in statuses)]
+        rows = [[row[0], name, *row[2:-1]] for row, name in zip(rows, names, strict=True)]
+        rows[0][0] = "JOB"
     print_table(rows)
 
 

@@ -112,6 +112,9 @@ def scale(
     group = Group("scale", sizes.points(given, repeat), metric, warms_up=True)
     agent = Connection(config.load(on))
     resolved = resolve_job(options.job_of(given | group.points[0]), agent, force)
+    if resolved.job.job_script:
+        message = "a scaling study cannot run a job script, which starts its own processes"
+        raise refuse("bad-option", message, "give the script's command itself")
     return start_study(scale.Study.of(resolved, agent, group, force), detach, dry_run)
 
 

@@ -19,13 +19,20 @@ from ongpu.cli.mode import Mode
 def why(run: str | None, log: str | None) -> None:
     """Explain why a run failed, or why it is still waiting.
 
-    Without RUN, explain this project's latest run.
+    Without RUN, explain this project's latest run. RUN may also be SITE:JOBID, for any job of
+    yours.
     """
+    from ongpu.agent.record.run_ids import is_foreign
     from ongpu.cli.terminal import print_findings, print_json, terminal
     from ongpu.model.findings import refuse
 
+    if run and log is None and is_foreign(run) and not Path(run).is_file():
+        from ongpu.cli import foreign
+
+        return foreign.why(run)
     from_copy = None
     if log is None:
+        from ongpu.cli import show
         from ongpu.runs.results import record_reader
         from ongpu.runs.results.report import report_of
 
@@ -35,9 +42,7 @@ def why(run: str | None, log: str | None) -> None:
             report = report_of(handle)
             from_copy = record_reader.folder_of(handle)
         findings = [finding for finding in report.findings if finding.code != "over-requested"]
-        state = {"running": "is running", "cancelled": "was cancelled"}.get(report.status.state)
-        detail = f" ({report.status.detail})" if report.status.detail else ""
-        all_clear = f"{handle.id} {state or report.status.state}{detail}, and nothing looks wrong"
+        all_clear = show.all_clear(report.status)
     elif run:
         raise refuse("bad-option", "give a run or --log, not both", f"ongpu why {run}")
     else:
@@ -67,8 +72,10 @@ def why(run: str | None, log: str | None) -> None:
 def report(run: str | None, page: str | None) -> None:
     """Show how well a run used its GPUs, and what to ask for next time.
 
-    Without RUN, report on this project's latest run.
+    Without RUN, report on this project's latest run. RUN may also be SITE:JOBID, for any job of
+    yours.
     """
+    from ongpu.agent.record.run_ids import is_foreign
     from ongpu.cli import bars
     from ongpu.cli.terminal import print_findings, print_json, terminal
     from ongpu.runs.results import record_reader
@@ -76,6 +83,10 @@ def report(run: str | None, page: str | None) -> None:
 
     if page and not run and not {".", "/"} & set(page):  # `--html RUN`
         run, page = page, ""
+    if run and is_foreign(run):
+        from ongpu.cli import foreign
+
+        return foreign.report(run, page)
     with record_reader.find(run, terminal()) as handle:
         result = report_of(handle)
         written = None

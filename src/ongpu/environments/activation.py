@@ -229,8 +229,12 @@ def start_script(
     last_lines: str = "",
     inherited: Mapping[str, str | None] = {},
     own_code: str = "",
+    as_by_hand: bool = False,
 ) -> str:
-    """Return a run's `start.sh`, which prepares the shell and then runs the user's command."""
+    """Return a run's `start.sh`, which prepares the shell and then runs the user's command.
+
+    With `as_by_hand` the command gets no `python` and no caches of ongpu's.
+    """
     unset = [name for name, value in inherited.items() if value is None]
     environment_first_again = ""
     if switch_on and stated.setup:  # `setup` may load a module that has a Python of its own
@@ -246,13 +250,12 @@ def start_script(
         exports(variables),
         "" if container else paths(stated.paths),
         _WITH_A_LAYER + paths({"ONGPU_FIRST_PATH": stated.paths.get("PYTHONPATH", ())}),
-        "" if container or switch_on else _HAS_A_PYTHON,
+        "" if container or switch_on or as_by_hand else _HAS_A_PYTHON,
         strictly(stated.setup, "setup"),
         environment_first_again,
         'export ONGPU_PYTHONPATH="${PYTHONPATH-}"\n',
         own_code,
-        caches(root),
-        _UV_NEEDS_FLOCK,
+        "" if as_by_hand else caches(root) + _UV_NEEDS_FLOCK,
         last_lines,
         strictly(stated.before_command, "before_command"),
         # From here on, an exit status is the command's own.

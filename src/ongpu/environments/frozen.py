@@ -14,8 +14,8 @@ _SYSTEMS = {
     ),
     "darwin": ("macOS", r"pyobjc(-.*)?|appnope|tensorflow-(macos|metal)|jax-metal|mlx-metal"),
 }
-_ON_WINDOWS = re.compile(r"(?i)(^(-e |--editable[ =])?|file:/*)[a-z](:|%3A)[\\/]")
-_OF_CONDAS_BUILD = re.compile(
+_ON_WINDOWS = r"(?i)(^(-e |--editable[ =])?|file:/*)[a-z](:|%3A)[\\/]"
+_OF_CONDAS_BUILD = (
     r"@ file:///\S*(conda-bld|feedstock_root|croot|tmp/build|miniforge3/bld|opt/concourse)/\S*work"
     r"|@ file:///\S*_\d{13}/work\b"  # conda-build's folder has the time in milliseconds
 )
@@ -52,9 +52,9 @@ def notes(systems: dict[str, str]) -> list[Finding]:
 
 
 def refuse_a_foreign_path(line: str, where: str) -> None:
-    if _OF_CONDAS_BUILD.search(line):
+    if re.search(_OF_CONDAS_BUILD, line):
         whose = "the machine that built it for conda"
-    elif _ON_WINDOWS.search(line):
+    elif re.search(_ON_WINDOWS, line):
         whose = "a Windows machine"
     else:
         return

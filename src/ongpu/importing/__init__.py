@@ -1,6 +1,7 @@
 """Turn an sbatch script or an HTCondor submit file into a job file. Nothing in it is run."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ongpu.importing import condor, placeholders, sbatch
@@ -11,7 +12,7 @@ from ongpu.model.text import decode, insist_on_unicode, read_small
 MOST_LINES, LONGEST_LINE = 2000, 10_000
 
 
-def read(path: Path) -> Imported:
+def read(path: Path, arguments: Sequence[str] = ()) -> Imported:
     data = read_small(path, "bad-option")
     text = decode(data)
     if "\0" in text:
@@ -28,8 +29,11 @@ def read(path: Path) -> Imported:
                 "the script has Windows line endings, so sbatch would refuse it; ongpu ignores them"
             )
             imported.findings.append(warning("windows-line-endings", message))
-        sbatch.read(text, imported)
+        sbatch.read(text, [str(path), *arguments], imported)
     elif re.search(r"(?im)^\s*(queue\b|executable\s*=)", text):
+        if arguments:
+            message = f"{path} is an HTCondor submit file, which takes no arguments"
+            raise refuse("bad-option", message, "write them in its `arguments`")
         condor.read(text, imported)
     else:
         message = f"{path} is neither an sbatch script nor an HTCondor submit file"
@@ -37,6 +41,7 @@ def read(path: Path) -> Imported:
             "bad-option", message, "give a file with #SBATCH or srun lines, or with `queue`"
         )
     placeholders.note(text, imported)
-    imported.note_a_missing_environment()
+    if not imported.is_the_script:
+        imported.note_a_missing_environment()
     imported.check()
     return imported

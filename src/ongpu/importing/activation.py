@@ -2,7 +2,7 @@
 
 import re
 
-_PATH = r"""["']?(\S+?)["']?"""
+_PATH = r"""["']?([^\s|&<>*?]+?)["']?"""
 # Each makes `conda` known, and may say where it is installed.
 _HOOKS = (
     rf"(?:source|\.) +{_PATH}/etc/profile\.d/(?:conda|mamba|micromamba)\.sh[\"']?",
@@ -10,14 +10,12 @@ _HOOKS = (
     r"(?:source|\.) +.*/(?:conda|mamba|micromamba)\.sh[\"']?()",
     r"eval .*(?:conda|mamba|MAMBA).*shell.*hook.*()",
 )
-_ON_THE_PATH = (
-    r"""(?:export +)?PATH=["']?(\S*(?:conda|forge|mamba)[^/\s:]*)/(?:conda)?bin["']?:.*"""
-)
 _BY_ITS_SCRIPT = rf"(?:source|\.) +{_PATH}/bin/activate[\"']?(?: +{_PATH})?"
 _BY_NAME = (
     r"(?:(?:\S*/)?(?:conda|mamba|micromamba)|source|\.) +activate"
-    rf"(?: +(?:-p|--prefix|-n|--name|--stack|--no-stack))*(?:[ =]+{_PATH})?"
+    rf"(?: +(?:-p|--prefix|-n|--name|--no-stack))*(?:[ =]+{_PATH})?"
 )
+_IN_ORDER = [_BY_ITS_SCRIPT, _BY_NAME]
 _ONLY_A_SHELL_KNOWS = re.compile(r"[`(]|\$\{?(?!(?:HOME|USER|SCRATCH|WORK)\b)\w")
 
 
@@ -27,17 +25,18 @@ def is_activation(line: str) -> bool:
 
 def environment_of(lines: list[str]) -> str | None:
     """Return the value for `use`, or None if there is none or only a shell could tell."""
+    kinds = [pattern for line in lines for pattern in _IN_ORDER if re.fullmatch(pattern, line)]
+    if kinds not in ([], [_BY_ITS_SCRIPT], [_BY_NAME], _IN_ORDER):  # one on top of another
+        return None
     root: str | None = None
     chosen: str | None = None
     for line in lines:
-        hooks = (re.fullmatch(pattern, line) for pattern in (*_HOOKS, _ON_THE_PATH))
+        hooks = (re.fullmatch(pattern, line) for pattern in _HOOKS)
         if hook := next(filter(None, hooks), None):
             if hook[1] and not _ONLY_A_SHELL_KNOWS.search(hook[1]):
                 root = hook[1]
             if root and line.startswith("eval"):  # this hook activates `base` too
                 chosen = chosen or root
-        elif prefix := re.fullmatch(r"(?:export +)?MAMBA_ROOT_PREFIX=" + _PATH, line):
-            root = prefix[1]
         elif script := re.fullmatch(_BY_ITS_SCRIPT, line):
             root = re.sub(r"/envs/[^/]+$", "", script[1])
             chosen = _named(script[2], root) if script[2] else script[1]

@@ -28,6 +28,7 @@ class Imported:
     findings: list[Finding] = field(default_factory=list)
     more: Layer = field(default_factory=dict)  # the rest of the job file
     inherits: str | None = None  # the line that hands the job the submitter's environment
+    is_the_script: bool = False  # the command is the job script itself, with its own directives
 
     def put(self, *at: str, value: Any) -> None:
         self._table(at[:-1])[at[-1]] = value
@@ -57,9 +58,12 @@ class Imported:
         self.findings.append(finding)
 
     def document(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("more", "inherits")}
+        private = ("more", "inherits", "is_the_script")
+        return {key: value for key, value in vars(self).items() if key not in private}
 
     def job_file(self) -> Layer:
+        if self.is_the_script:
+            return {"command": self.command, "batch": True}
         gpus = f"{self.gpu_type}:{self.gpus}" if self.gpu_type else self.gpus
         resources = {
             "gpus": gpus,
@@ -88,11 +92,10 @@ class Imported:
         The scheduler would have passed on the environment that was active at submission.
         """
         environment = self.job_file().get("environment", {})
-        lines = [*environment.get("setup", ()), *environment.get("before_command", ())]
         command = " ".join(self.command or ())
         is_named = environment.keys() & {"use", "image", "module_collection"} or re.search(
             r"activate|conda|apptainer|singularity|\b(uv|pixi|poetry) run|/bin/python",
-            "\n".join([*lines, command]),
+            command,
         )
         fix = "list them in requirements.txt or `packages`, or name an environment with `use`"
         message = "the file names no Python environment, and a run gets none from your login "

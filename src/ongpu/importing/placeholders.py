@@ -26,8 +26,9 @@ def note(text: str, imported: Imported) -> None:
         names |= dict.fromkeys(_PLACEHOLDER.findall(code))
     if not names:
         return
+    where = "the script" if imported.is_the_script else "the job file"
     message = f"these look like placeholders that were never filled in: {', '.join(names)}"
-    imported.findings.append(warning("not-imported", message, "write your own in the job file"))
+    imported.findings.append(warning("not-imported", message, f"write your own in {where}"))
     if _PLACEHOLDER.search(address := imported.more.get("notify", "")):
         del imported.more["notify"]
         imported.leave(address, "no mail goes to a placeholder; set `notify` to your own address")

@@ -35,6 +35,7 @@ class Job:
 
     command: str | Sequence[str] | None = None
     _: KW_ONLY
+    batch: bool | None = None
     resources: Resources = Resources()
     environment: Mapping[str, Any] = field(default_factory=dict)
     parameters: Mapping[str, object] = field(default_factory=dict)

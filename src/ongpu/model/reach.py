@@ -63,7 +63,11 @@ def words_in(path: str, text: str) -> Iterator[re.Match[str]]:
 
 
 def sources(
-    commands: Iterable[Sequence[str]], subfolder: str, tree: Tree, roots: Sequence[str] = ()
+    commands: Iterable[Sequence[str]],
+    subfolder: str,
+    tree: Tree,
+    roots: Sequence[str] = (),
+    job_script: Sources | None = None,
 ) -> Sources:
     """Read the files that the commands lead to. `roots` are further folders to import from."""
     commands = list(commands)
@@ -73,7 +77,8 @@ def sources(
         posixpath.normpath(posixpath.join(subfolder, x)) for words in commands for x in words
     ]
     pending = [x for x in pending if _is_a_source(x, tree)]
-    pending += _named_in(THE_COMMAND, texts[THE_COMMAND], bases, tree)
+    texts |= {path: _without_comments(text) for path, text in (job_script or {}).items()}
+    pending += [name for path, text in texts.items() for name in _named_in(path, text, bases, tree)]
     for path in pending:  # which grows as files are read
         if len(texts) > (MOST_FILES if tree.code else MOST_FILES_ON_A_SITE):
             break
@@ -157,4 +162,8 @@ def _text_of(path: str, tree: Tree) -> str | None:
         with ignoring(ValueError, LookupError, TypeError, RecursionError):
             cells = (x["source"] for x in json.loads(text)["cells"] if x["cell_type"] == "code")
             text = "\n".join("".join(cell) for cell in cells)
+    return _without_comments(text)
+
+
+def _without_comments(text: str) -> str:
     return re.sub(r"(?m)^[ \t]*#(?!!).*", "", text)

@@ -209,6 +209,7 @@ ENVIRONMENT: dict[str, Rule] = {**_VARIANT, "cpu": _VARIANT, "gpu": _VARIANT}
 JOB: dict[str, Rule] = {
     "name": label,
     "command": text_or_list(scalar),
+    "batch": flag,
     "resume_command": text_or_list(scalar),
     "prepare": text_or_list(scalar),
     "data": Each(data.target, data.entry),

@@ -69,6 +69,7 @@ class Allocation(msgspec.Struct, frozen=True, omit_defaults=True):
     tag: str  # finds the job again when it is unknown whether a submission worked
     task: int | None = None  # the index in the array that has this tag
     is_array: bool = False  # it stands for every job whose name is its tag and a number
+    job_name: str | None = None  # if the job keeps its script's name, and is not named by its tag
     # Not in `run.json`, which is written before the scheduler answers:
     cluster: str | None = None
     id: str | None = None  # the scheduler's own
@@ -100,6 +101,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     retries: int = 0
     after: str | None = None
     serves: Serves | None = None
+    is_a_job_script: bool = False  # if it has a `group`, that is an array, with one folder for all
     idle_s: int | None = None  # the idle time after which a notebook's server ends
     group: Group | None = None
     parent: str | None = None  # the sweep or study that this run belongs to

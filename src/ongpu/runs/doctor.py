@@ -166,7 +166,7 @@ class _Doctor(Progress):
         )
         uses_the_project = has_a_mark and not is_a_home(project.root) and in_project
         with tempfile.TemporaryDirectory() as empty:
-            job = replace(self.job, folder=None if uses_the_project else empty)
+            job = replace(self.job, batch=False, folder=None if uses_the_project else empty)
             resolved = resolve_job(job, self.agent, force=True, needs_command=False)
         # By way of the run's folder, since the root may lie elsewhere on the node.
         root = posixpath.relpath("/", f"/{run_folder.WORKSPACES}/run/{work_folder.WORK}")

@@ -14,6 +14,7 @@ from ongpu.model.findings import Finding, warning
 from ongpu.model.inventory import Inventory, Node
 from ongpu.model.job import Request
 from ongpu.model.limits import Limit
+from ongpu.model.sbatch.terms import Terms
 from ongpu.model.stack import Gpu
 from ongpu.model.status import Allocation, Obstacle
 from ongpu.model.text import printable
@@ -73,6 +74,7 @@ class Submission(msgspec.Struct, frozen=True):
     only_docker: bool = False
     takes_turns: bool = False  # the jobs of `after` need only end, and need not succeed
     replaces_its_shell: bool = False  # the user's profile starts another shell
+    script: Terms | None = None  # if the command is the user's own job script
 
     @property
     def first_line(self) -> str:
@@ -234,11 +236,23 @@ class Trial:
     is_full: bool = False
     doubt: Finding | None = None  # a warning that the job may never start
     cpus: int | None = None  # that the job would get, on all its nodes together
+    nodes: int | None = None
+    partition: str | None = None
     # What the refusal is about:
     partition_is_unknown: bool = False
     partition_is_for_other_groups: bool = False
     too_many_jobs: bool = False
     fix_is_a_site_setting: bool = False
+
+
+@runtime_checkable
+class RunsJobScripts(Protocol):
+    """A scheduler that reads the `#SBATCH` lines of a user's own script.
+
+    It gets them in `Submission.script`. The agent adds the script's path to the submit command.
+    """
+
+    def try_script(self, agent: Connection, terms: Terms) -> Trial: ...
 
 
 class Queue(Scheduler, Protocol):

@@ -3,7 +3,7 @@
 from ongpu.model.findings import refuse
 from ongpu.model.job import Job, Request
 from ongpu.model.status import Group
-from ongpu.runs.plan.rerun import regrouped, resolve_again
+from ongpu.runs.plan.rerun import regrouped, resolve_again, with_its_tasks
 from ongpu.runs.plan.resolve import Before, ResolvedJob
 from ongpu.runs.plan.run_plan import RunPlan, plan_run
 from ongpu.runs.track.handle import Handle
@@ -17,6 +17,10 @@ from ongpu.studies.sweep import as_sweep
 def again(first: Handle, changes: Job, failed: bool, force: bool) -> RunPlan | Study:
     resolved = resolve_again(first, changes)
     group = regrouped(first, failed, changes)
+    if resolved.job.job_script:
+        return plan_run(
+            with_its_tasks(resolved, first, group if failed else None), first.agent, force
+        )
     if group and group.kind == "scale":
         return _study(first, group, changes, force)
     plan = plan_run(resolved, _agent_for(first, resolved), force)

@@ -94,6 +94,10 @@ def plans(job: Job, group: Group, on: str | None, force: bool, progress: Progres
 
 def as_sweep(plan: RunPlan, group: Group) -> RunPlan:
     request, site = plan.placed.request, plan.agent.site
+    if plan.terms:
+        message = "a sweep cannot run a job script, since Slurm's arrays do not nest"
+        fix = "ongpu run --option=--array=1-5 SCRIPT, and read $SLURM_ARRAY_TASK_ID there"
+        raise refuse("bad-option", message, fix)
     if request.nodes > 1 and not plan.scheduler.has_multi_node_sweeps:
         message = "only on Slurm can a sweep's runs have several nodes each"
         raise refuse("impossible-request", message, "--nodes 1")
@@ -101,9 +105,7 @@ def as_sweep(plan: RunPlan, group: Group) -> RunPlan:
         message = f"{site.name} takes no job arrays: its MaxArraySize is 0"
         raise refuse("impossible-request", message, "start each with ongpu run -d --set NAME=VALUE")
     if not site.scheduler:  # the runs that wait for GPUs are processes too
-        each = request.gpus or request.cpus or 1
-        has = len(plan.placed.cards) if request.gpus else plan.agent.machine.cpus
-        group = changed(group, max_parallel=group.max_parallel or max(1, has // each))
+        group = changed(group, max_parallel=group.max_parallel or plan.fitting_at_once)
     notes = _too_many(plan, len(group.points))
     used_by_prepare = command.placeholders(plan.resolved.job.settings.get("prepare", ()))
     for name in group.points[0].keys() & used_by_prepare:

@@ -17,6 +17,9 @@ class Setting:
     listed_in: str = "`packages`"
 
 
+OF_A_JOB_SCRIPT = Setting(frozenset({"script"}))  # to which ongpu's own options do not apply
+
+
 def fix_of(rule: Rule, detail: str, setting: Setting) -> str:
     fitting = (text for when, text in rule.fix_if.items() if set(when.split()) <= setting.facts)
     fix = re.sub(

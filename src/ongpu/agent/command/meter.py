@@ -12,12 +12,11 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence
 
-from ..base import child, encoding, fs, location
+from ..base import encoding, fs
 from ..base.debug import ignoring
 from ..base.encoding import Json
-from ..gpu import visible
+from ..gpu import reader, visible
 from ..gpu.attribution import Share
-from ..host import programs
 from ..host.load import Load, mean
 from ..runtime.job_runtime import JobRuntime
 
@@ -63,10 +62,12 @@ def folded(node: int, end: float, span: float, samples: List[Row]) -> Row:
 
 
 class Meter:
-    def __init__(self, runtime: JobRuntime, plan: "Plan", node: int, tell: "Tell") -> None:
-        self.runtime, self.run, self.plan = runtime, runtime.run, plan
-        self.node, self.tell = node, tell
-        self.load = Load(self.run.shown_id)
+    def __init__(
+        self, load: Load, node: int, tell: "Tell", reads_gpus: bool, gpus: Optional[int], cpus: int
+    ) -> None:
+        """`gpus` and `cpus` are what this node was asked for, if that is known."""
+        self.load, self.node, self.tell = load, node, tell
+        self.reads_gpus, self.gpus, self.cpus = reads_gpus, gpus, cpus
         self.over = threading.Event()
         self.reader: Optional[subprocess.Popen[bytes]] = None
         self.thread: Optional[threading.Thread] = None
@@ -78,16 +79,8 @@ class Meter:
 
     def start_the_driver(self, env: Dict[str, str]) -> None:
         """Start the process that reads the GPUs, without waiting for it."""
-        if self.plan["notes_gpus"] and not self.reader:
-            with ignoring(OSError):
-                self.reader = child.Popen(
-                    [programs.PYTHON, "-ISB", location.AGENT, "readings"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env=env,
-                    bufsize=0,
-                )
+        if self.reads_gpus and not self.reader:
+            self.reader = reader.start(env)
 
     def survey(self, env: Dict[str, str], attempt: int, give_up: Callable[[], bool]) -> None:
         """Read the GPUs before the command starts, so that no earlier use counts as its own."""
@@ -124,9 +117,7 @@ class Meter:
 
     def _measure(self) -> None:
         began = last = row_began = time.monotonic()
-        before: Optional[Sequence[float]] = None
-        if self.load.totals(self.others()):
-            before = (sum(os.times()[2:4]), 0, 0, 0)
+        before: Optional[Sequence[float]] = self.load.at_the_start(self.others())
         samples: List[Row] = []
         pause = 0.5
         while not self.over.wait(pause):
@@ -151,11 +142,7 @@ class Meter:
             self._send(folded(self.node, last - began, last - row_began, samples))
 
     def _is_in_docker(self) -> bool:
-        """Return whether the command runs in Docker, where it is the daemon's child."""
-        if not self.plan["container"]:
-            return False
-        noted = self.run.read(self.run.its("container.json"))
-        return bool(noted and noted["runtime"] == "docker")
+        return False
 
     def _ask_the_driver(self) -> Optional[Json]:
         """Return the GPUs' readings; None if they do not come in time, or are stale."""
@@ -190,28 +177,19 @@ class Meter:
         self.seen = seen
         self.cards = list(visible.allowed(seen["cards"], self.env))
         # In a cgroup NVML counts from 0, whatever the scheduler calls them.
-        if not self.cards and len(seen["cards"]) == self.plan["launcher"]["gpus"]:
+        if not self.cards and len(seen["cards"]) == self.gpus:
             self.cards = list(seen["cards"])
         self._describe()
-        with ignoring(OSError):  # Slurm publishes no drivers, so later runs learn them here
-            description = dict(seen, cards=self.cards)
-            if not self.node:
-                self.run.write(self.run.its("gpus.json"), description)
-            if self.cards and not visible.is_slice(self.cards[0]["uuid"]):
-                name = self.runtime.node_name()
-                os.makedirs(os.path.join(self.run.root, "nodes"), exist_ok=True)
-                fs.write_json(os.path.join(self.run.root, "nodes", name), description)
 
     def _describe(self) -> None:
         """Send the line that says which CPUs and GPUs this node has."""
         can_use = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        granted = self.plan["launcher"]["cpus"] or self.runtime.granted_cpus()
         keys = ("uuid", "name", "memory_mb", "stray")
         description = {
             "node": self.node,
             "host": os.uname().nodename,
             "attempt": self.attempt,
-            "cpus": min(filter(None, (granted, can_use)), default=None),
+            "cpus": min(filter(None, (self.cpus, can_use)), default=None),
             "driver": self.seen and self.seen["driver"],
             "problem": self.seen["problem"] if self.seen else "the driver gave no answer",
             "gpus": [{key: card[key] for key in keys if key in card} for card in self.cards],
@@ -235,3 +213,30 @@ class Meter:
 
     def _send(self, line: Any) -> None:
         self.tell({"type": "sample", "line": line}, b"")
+
+
+class RunMeter(Meter):
+    """The meter of a node on which a run's command is started. It also notes the node's cards."""
+
+    def __init__(self, runtime: JobRuntime, plan: "Plan", node: int, tell: "Tell") -> None:
+        self.runtime, self.run, self.plan = runtime, runtime.run, plan
+        gpus, cpus = plan["launcher"]["gpus"], plan["launcher"]["cpus"] or runtime.granted_cpus()
+        super().__init__(Load(self.run.shown_id), node, tell, plan["notes_gpus"], gpus, cpus)
+
+    def _is_in_docker(self) -> bool:
+        """Return whether the command runs in Docker, where it is the daemon's child."""
+        if not self.plan["container"]:
+            return False
+        noted = self.run.read(self.run.its("container.json"))
+        return bool(noted and noted["runtime"] == "docker")
+
+    def _take_cards(self, seen: Json) -> None:
+        super()._take_cards(seen)
+        with ignoring(OSError):  # Slurm publishes no drivers, so later runs learn them here
+            description = dict(seen, cards=self.cards)
+            if not self.node:
+                self.run.write(self.run.its("gpus.json"), description)
+            if self.cards and not visible.is_slice(self.cards[0]["uuid"]):
+                name = self.runtime.node_name()
+                os.makedirs(os.path.join(self.run.root, "nodes"), exist_ok=True)
+                fs.write_json(os.path.join(self.run.root, "nodes", name), description)

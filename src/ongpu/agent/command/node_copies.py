@@ -3,9 +3,12 @@
 import contextlib
 import os
 import time
-from typing import Callable, Dict
+from typing import Callable, Dict, List
 
 from ..base import fs
+from ..base.encoding import Json
+from ..base.errors import Refusal
+from ..record import payloads
 from ..workspace.base import Workspace
 
 
@@ -24,6 +27,8 @@ def bring(
     wanted = [item for item in plan["data"] if item.get("local")]
     if not (folders or wanted):
         return True
+    if payloads.of(plan).is_a_job_script and os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
+        return _without_copies(space, folders, wanted, env, is_unwanted)
     from ..envs import packed
     from ..store import node_disk
     from ..workspace import inputs, local_inputs
@@ -48,6 +53,30 @@ def bring(
             env[packed.variable_of(folder)] = place
         for item in wanted:
             local_inputs.bring(held, plan, item, inputs.source_of(run.root, item), env, give_up)
+    except node_disk.Stopped:
+        return False
+    return True
+
+
+def _without_copies(
+    space: Workspace,
+    folders: List[str],
+    wanted: List[Json],
+    env: Dict[str, str],
+    is_unwanted: Callable[[], bool],
+) -> bool:
+    """Unpack on the shared disk, for a job script whose `srun` gives all nodes the same paths."""
+    from ..envs import packed
+    from ..store import node_disk
+
+    if wanted:
+        message = "a job script on several nodes cannot have an input with `local = true`"
+        raise Refusal("bad-data", message, "leave out `local`, and copy it in the script")
+    try:
+        for folder in folders:
+            env[packed.variable_of(folder)] = packed.on_the_root(
+                space.run.root, folder, is_unwanted
+            )
     except node_disk.Stopped:
         return False
     return True

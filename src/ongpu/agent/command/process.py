@@ -23,7 +23,7 @@ from ..workspace.base import Workspace
 from ..workspace.torn_files import Watch
 from . import variables
 from .crash_signs import Ending
-from .meter import Meter
+from .meter import RunMeter
 
 if TYPE_CHECKING:
     from ..schema.node_messages import Tell
@@ -56,13 +56,13 @@ class Command:
         self.spared: Callable[[], List[int]] = list  # returns the pids of ongpu's own helpers
         self.term_at = self.kill_at = float("inf")
         self.process: Optional[subprocess.Popen[bytes]] = None
-        self.watch = Watch(space, self._pids)
+        self.watch = Watch(space, self.pids)
         self.last_words = b""  # the end of stderr
         self.lingered_s = 0.0
         self.left_behind: List[str] = []  # the programs that outlived the command, and were ended
         self.secrets: Dict[str, str] = run.read("secrets.json") or {}
         self.pipes: Dict[int, Tuple[str, int]] = {}  # who writes to each, and which stream it is
-        self.meter = Meter(runtime, self.plan, node, tell)
+        self.meter = RunMeter(runtime, self.plan, node, tell)
         # A socket's path is short, and a job's TMPDIR often is not.
         top = "/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR") or run.path
         self.private = os.path.join(top, "ongpu-" + os.urandom(6).hex())
@@ -79,13 +79,12 @@ class Command:
 
     def start(self, inherited: Dict[str, str], meeting: Json) -> None:
         plan, launcher = self.plan, self.plan["launcher"]
-        env = variables.variables(plan, self.runtime, meeting, self.node, inherited)
+        env = self.variables(inherited, meeting)
         self.meter.survey(
             env, meeting["attempt"], lambda: bool(self.stopped or self.run.has("cancel"))
         )
-        is_resuming = meeting["attempt"] > 1 and plan["resume_command"]
-        words = plan["resume_command"] if is_resuming else plan["command"]
         removal.make_folder(self.private, 0o700)
+        words = self.words(meeting["attempt"])
         env.update(ONGPU_PRIVATE=self.private, ONGPU_AGENT=location.AGENT)
         argv = ["bash", self.run.file("start.sh")]
         if self.node == 0:
@@ -102,16 +101,14 @@ class Command:
             words = [launcher["python"], script, launcher["name"], *words]
         if plan["pins_cpus"] and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: launcher["cpus"]])
-        # Pipes, not the logs themselves: `echo > /dev/stderr` would empty a file.
-        ours, theirs = zip(os.pipe(), os.pipe())
-        self.pipes = {pipe: (self.name, stream) for stream, pipe in enumerate(ours)}
+        folder, theirs = self.open_streams(env)
         try:
             self.process = child.Popen(
                 [*argv, *words],
-                stdin=subprocess.DEVNULL,
-                stdout=theirs[0],
-                stderr=theirs[1],
-                cwd=plan["cwd"],
+                stdin=theirs[0],
+                stdout=theirs[1],
+                stderr=theirs[2],
+                cwd=folder,
                 env=dict(env, **self.secrets),
                 start_new_session=not self.runtime.signals_all,
                 preexec_fn=processes.die_with_parent,
@@ -125,7 +122,26 @@ class Command:
         finally:
             for end in theirs:
                 os.close(end)
-        self.meter.start(self._spared_pids)
+        self.meter.start(self.spared_pids)
+
+    def variables(self, inherited: Dict[str, str], meeting: Json) -> Dict[str, str]:
+        return variables.variables(self.plan, self.runtime, meeting, self.node, inherited)
+
+    def words(self, attempt: int) -> List[str]:
+        is_resuming = attempt > 1 and self.plan["resume_command"]
+        return self.plan["resume_command"] if is_resuming else self.plan["command"]
+
+    def open_streams(self, env: Dict[str, str]) -> Tuple[str, List[int]]:
+        """Return the command's folder, and its stdin, stdout and stderr.
+
+        It gets pipes, and not the logs themselves: `echo > /dev/stderr` would empty a file.
+        """
+        return self.plan["cwd"], [os.open(os.devnull, os.O_RDWR), *map(self.open_a_pipe, (0, 1))]
+
+    def open_a_pipe(self, stream: int) -> int:
+        ours, theirs = os.pipe()
+        self.pipes[ours] = self.name, stream
+        return theirs
 
     def _note_how_to_attach(self, env: Dict[str, str]) -> None:
         """Write what a shell needs in order to join the job later."""
@@ -134,13 +150,13 @@ class Command:
         details = {"private": self.private, "pid": os.getpid(), "variables": shared}
         self.run.write(self.run.its("door.json"), details)
 
-    def _spared_pids(self) -> List[int]:
+    def spared_pids(self) -> List[int]:
         return [*self.spared(), *self.meter.spared()]
 
-    def _pids(self) -> List[int]:
+    def pids(self) -> List[int]:
         if self.plan["container"]:  # a daemon's containers are not our descendants
             return processes.marked("ONGPU_RUN_ID=" + self.run.shown_id)
-        return processes.descendants(self._spared_pids())
+        return processes.descendants(self.spared_pids())
 
     def stop(self, why: str) -> None:
         """Set the times at which `pump` sends SIGTERM and SIGKILL. The first reason counts."""
@@ -178,7 +194,7 @@ class Command:
 
     def signal_all(self, number: int) -> None:
         group = [-self.process.pid] if self.process and not os.path.isdir("/proc/self") else []
-        processes.send(processes.descendants(self._spared_pids()) + group, number)
+        processes.send(processes.descendants(self.spared_pids()) + group, number)
 
     def pump(self, wait: float) -> bool:
         """Pass on what the command has printed, and reap the processes that have ended.
@@ -209,15 +225,18 @@ class Command:
     def _pass_on(self, pipe: int) -> None:
         who, stream = self.pipes[pipe]
         data = os.read(pipe, 1 << 16)
+        if not data:
+            del self.pipes[pipe]
+            os.close(pipe)
+        self.hear(who, stream, data)
+
+    def hear(self, who: str, stream: int, data: bytes) -> None:
         if self.success_codes:
             self.endings.setdefault(who, Ending()).hear(stream, data)
         if stream:
             self.last_words = (self.last_words + data)[-2000:]
-        if not data:
-            del self.pipes[pipe]
-            os.close(pipe)
         # A launcher that we have stopped only says so, at great length.
-        elif not (self.ranks and self.stopped and who == self.name):
+        if data and not (self.ranks and self.stopped and who == self.name):
             self.tell({"type": "output", "who": who, "stream": stream}, data)
 
     def _hear_a_rank(self, ready: int) -> None:
@@ -229,12 +248,12 @@ class Command:
                     {"type": "mpi-line", "node": message["node"], "line": message["line"]}, b""
                 )
             elif "code" in message:
-                if self._note_exit(who, message["code"]) != message["code"]:
+                if self.note_exit(who, message["code"]) != message["code"]:
                     self.ranks.accept(ready)
             else:
                 self.pipes.update({pipe: (who, stream) for stream, pipe in enumerate(pipes)})
 
-    def _note_exit(self, who: str, code: int) -> int:
+    def note_exit(self, who: str, code: int) -> int:
         """Report the exit of a rank or node, and return what its status counts as.
 
         Its last output is read first, since that decides what the status counts as.
@@ -272,10 +291,10 @@ class Command:
                     self.code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
                     self.meter.over.set()
                     self.watch.note_end()
-                    self.code = self._note_exit(self.name, self.code)
+                    self.code = self.note_exit(self.name, self.code)
 
     def has_helpers(self) -> bool:
-        return bool(processes.descendants(self._spared_pids()))
+        return bool(processes.descendants(self.spared_pids()))
 
     def linger(self, give_up: Callable[[], bool]) -> None:
         """Wait for what the command has left at work, such as a save in the background.
@@ -289,8 +308,8 @@ class Command:
         has_said_so = False
         while self.process and self.has_helpers() and not give_up():
             now = time.monotonic()
-            totals = load.totals(self._spared_pids()) or (0.0,)
-            names = processes.names_of(processes.descendants(self._spared_pids()))
+            totals = load.totals(self.spared_pids()) or (0.0,)
+            names = processes.names_of(processes.descendants(self.spared_pids()))
             only_monitors = self.watch.ignores_logs = MONITORS.issuperset(names)
             if cpu_s is None or totals[0] > cpu_s + 0.2:
                 cpu_s = totals[0]
@@ -303,12 +322,12 @@ class Command:
             if not is_at_work or now > min(began + LINGER_S, self.kill_at):
                 return
             if now > began + 2 and not has_said_so:
-                self._say(f"waiting up to {LINGER_S} s for what the command left running")
+                self.say(f"waiting up to {LINGER_S} s for what the command left running")
                 has_said_so = True
             self.pump(0.2)
             self.lingered_s = time.monotonic() - began
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self.tell({"type": "output", "who": "", "stream": 1}, f"ongpu: {text}\n".encode())
 
     def torn(self) -> List[str]:
@@ -331,7 +350,7 @@ class Command:
         began = time.monotonic()
         self._signal_and_wait(0, began + 0.5)  # signal 0 does nothing
         for number, seconds in ((signal.SIGTERM, 5), (signal.SIGKILL, 30)):
-            left = processes.descendants(self._spared_pids())
+            left = processes.descendants(self.spared_pids())
             if left:
                 self.left_behind = self.left_behind or processes.names_of(left)
                 self.watch.note_signal(is_fatal=True)

@@ -118,7 +118,17 @@ def _facts(run: RunFolder, now: float, looks_back: bool = True) -> Json:
     facts["finishing"] = bool(facts["events"]) and is_finishing(run)
     facts["events_at"] = listed.changed_at(events.NAME) if facts["events"] else None
     facts["members"] = _of_members(listed, facts, looks_back) if record.get("group") else []
+    if facts["members"] and "before.json" in listed.names and not facts["count"]:
+        facts["count"] = _finish_an_array(run, facts["members"])
     return facts
+
+
+def _finish_an_array(array: RunFolder, tasks: List[Json]) -> Any:
+    """Finish an array's folder once all tasks have ended. No task knows that it is the last."""
+    if not all(map(state.is_over, tasks)):
+        return None
+    workspaces.finish(array)
+    return array.read("count.json")
 
 
 def _of_the_awaited(run: RunFolder, record: Json, waits: bool) -> Json:

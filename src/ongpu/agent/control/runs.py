@@ -10,10 +10,10 @@ from ..base.debug import ignoring
 from ..base.encoding import Json
 from ..base.errors import Refusal
 from ..host import programs
-from ..record import events, pulse, run_ids, state
+from ..record import events, payloads, pulse, run_ids, state
 from ..record.run_folder import RunFolder
 from ..store import claims, files
-from ..workspace import work_folder, workspaces
+from ..workspace import stand_in, work_folder, workspaces
 from ..workspace.base import Workspace
 from . import cleaning, lifecycle
 from .detached import detach
@@ -58,14 +58,23 @@ def launch(
             from .sweeps import make_members
 
             make_members(run, members)
-        elif scripts:
+        is_a_job_script = payloads.of(space.plan).is_a_job_script
+        if scripts and (is_a_job_script or not members):
             space.stage(listed, stats)
+        folder = run.path
+        if (
+            submit
+            and is_a_job_script
+            and space.plan["payload"]["script"]["in_slurms_place"] is None
+        ):
+            folder, path = stand_in.put(space)
+            submit = [*submit, path]
         _add_to_the_index(run)
     except (OSError, Refusal):
         cleaning.remove_run(run)
         raise
     # A study has no scripts, since its runs are submitted one by one.
-    answer = _submit(run, submit) if scripts else {"status": 0, "out": "", "err": ""}
+    answer = _submit(run, submit, folder) if scripts else {"status": 0, "out": "", "err": ""}
     with ignoring(OSError):  # without this file the job is still found, by its name
         run.write("submitted.json", answer)
     claims.release(call.root)
@@ -89,10 +98,10 @@ def _add_to_the_index(run: RunFolder) -> None:
             fs.touch(os.path.join(run.root, name, entry))
 
 
-def _submit(run: RunFolder, argv: Optional[List[str]]) -> Json:
+def _submit(run: RunFolder, argv: Optional[List[str]], folder: str) -> Json:
     """Run the scheduler's submit command. With none, start the supervisor on this host."""
     if argv:
-        return programs.run(argv, programs.environment_for(argv[0]), 120, run.path)
+        return programs.run(argv, programs.environment_for(argv[0]), 120, folder)
     return {"status": 0, "out": str(detach(run).pid), "err": ""}
 
 
@@ -142,9 +151,10 @@ def origin(call: Call, run_id: str) -> Json:
 
 
 def with_outputs(call: Call, run_id: str) -> Optional[List[str]]:
-    """Return the ids of a group's runs that have outputs; None if the run is no group."""
-    members = RunFolder(call.root, run_id).members()
-    if not members:
+    """Return the ids of a group's runs that have outputs; None if the outputs are its own."""
+    run = RunFolder(call.root, run_id)
+    members = run.members()
+    if not members or payloads.of(run.plan()).is_a_job_script:
         return None
     answers = parallel.each(_has_outputs, members)
     return [member.id for member, has_outputs in zip(members, answers) if has_outputs]

@@ -53,6 +53,8 @@ class Share:
     def __init__(self, before: Optional[Json], load: Load) -> None:
         self.load = load
         self.earlier = _users(before) if before else {}
+        if load.may_be_at_work_already:
+            self.earlier = {pid: mb for pid, mb in self.earlier.items() if not load.is_its_own(pid)}
         self.strangers: Set[int] = set()  # at the last reading
         self.floor = 0  # MiB that are neither the run's nor a listed stranger's
         if before:

@@ -19,16 +19,25 @@ def _read(pid: object, name: str) -> bytes:
 
 
 class Load:
+    may_be_at_work_already = False
+
     def __init__(self, run_id: str) -> None:
         self.mark = os.fsencode("ONGPU_RUN_ID=" + run_id)
         self.pids: Set[int] = set()
         self.ancestors = _ancestors()
 
+    def find(self, spared: Sequence[int]) -> List[int]:
+        return processes.descendants(spared)
+
+    def at_the_start(self, spared: Sequence[int]) -> Optional[Tuple[float, int, int, int]]:
+        """Return the totals from which a command that has just been started counts."""
+        return (sum(os.times()[2:4]), 0, 0, 0) if self.totals(spared) else None
+
     def totals(self, spared: Sequence[int]) -> Optional[Tuple[float, int, int, int]]:
         """Return CPU seconds, resident MiB, bytes read and bytes written; or None with no /proc."""
         if not os.path.isdir("/proc/self"):
             return None
-        self.pids = set(processes.descendants(spared))
+        self.pids = set(self.find(spared))
         ticks = pages = 0
         moved = [0, 0]  # bytes read and written
         for pid in self.pids:
@@ -53,6 +62,32 @@ class Load:
         with ignoring(OSError):
             return pid in self.pids or self.mark in _read(pid, "environ").split(b"\0")
         return False
+
+
+class JobLoad(Load):
+    """The load of all of a job's processes on this node, whoever has started them.
+
+    They are known by a variable that the scheduler has set, or by an ancestor that has it.
+    """
+
+    may_be_at_work_already = True
+
+    def __init__(self, variable: str) -> None:
+        super().__init__("")
+        self.variable, self.mark = variable, os.fsencode(variable)
+
+    def find(self, spared: Sequence[int]) -> List[int]:
+        ours = self.ancestors | {os.getpid(), *spared}
+        for pid in spared:
+            ours.update(processes.descendants(of=pid))
+        found = set(processes.descendants(spared))
+        for pid in processes.marked(self.variable):
+            if pid not in found and pid not in ours:
+                found.update((pid, *processes.descendants(of=pid)))
+        return sorted(found)
+
+    def at_the_start(self, spared: Sequence[int]) -> Optional[Tuple[float, int, int, int]]:
+        return self.totals(spared)
 
 
 def _ancestors() -> Set[int]:

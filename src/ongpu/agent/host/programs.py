@@ -173,8 +173,9 @@ def environment_for(program: str) -> Dict[str, str]:
     return kept
 
 
-def ask(call: Call, argv: List[str], timeout: float = 30) -> Json:
-    return dict(run(argv, environment_for(argv[0]), timeout), asked_at=time.time())
+def ask(call: Call, argv: List[str], timeout: float = 30, needs: Optional[str] = None) -> Json:
+    """Run a program. If it is a shell line, `needs` is a program that must be on its PATH."""
+    return dict(run(argv, environment_for(needs or argv[0]), timeout), asked_at=time.time())
 
 
 def ask_with_file(call: Call, argv: List[str], text: str) -> Json:

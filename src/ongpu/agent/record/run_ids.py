@@ -42,6 +42,11 @@ def as_a_part(run_id: str) -> Optional[Tuple[str, int]]:
     return (match.group(1), int(match.group(2))) if match else None
 
 
+def is_foreign(name: Optional[str]) -> bool:
+    """Return whether a name is SITE:JOBID, for a job that ongpu did not start."""
+    return bool(re.fullmatch(r"[\w.-]+:[^/*]*", name or ""))
+
+
 def is_hidden(run_id: str) -> bool:
     return run_id.startswith(".")
 

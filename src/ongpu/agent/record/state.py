@@ -82,7 +82,8 @@ def _live(facts: Facts, queue: Optional[Job]) -> State:
     # A spooled job's heartbeat arrives late, so its event log counts instead.
     is_heard = is_beating(facts) and not facts["events"]
     has_run = facts["started"] or facts["earlier"]
-    if listed == "queued" and facts["record"].get("retries") and has_run and not is_heard:
+    may_repeat = facts["record"].get("retries") or facts["record"].get("is_a_job_script")
+    if listed == "queued" and may_repeat and has_run and not is_heard:
         return State("queued", "another-attempt")
     if is_listed and facts["after"] is None:
         return State("queued", "after")

@@ -25,6 +25,7 @@ MODULES = {
     "modules": "probes.modules",
     "survey": "probes.survey",
     "downloads": "results.downloads",
+    "foreign_logs": "results.foreign_logs",
     "log_excerpt": "results.log_excerpt",
     "metrics": "results.metrics",
     "outputs": "results.outputs",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from ..probes import modules as modules
     from ..probes import survey as survey
     from ..results import downloads as downloads
+    from ..results import foreign_logs as foreign_logs
     from ..results import log_excerpt as log_excerpt
     from ..results import metrics as metrics
     from ..results import outputs as outputs

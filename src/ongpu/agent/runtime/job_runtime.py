@@ -55,6 +55,10 @@ class JobRuntime:
         """Return whether the scheduler is about to signal the job."""
         return False
 
+    def requeued_for(self) -> Optional[str]:
+        """Return why the scheduler is going to start this job again, if it is."""
+        return None
+
     def requeue(self) -> None:
         """Ask for another attempt, where exiting with `AGAIN` is not enough."""
 

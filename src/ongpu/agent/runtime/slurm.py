@@ -76,8 +76,12 @@ class SlurmRuntime(JobRuntime):
         description = programs.run(["scontrol", "show", "job", self.job_id])["out"]
         return bool(re.search(r"\bPreemptTime=\d", description))
 
+    def logged(self) -> str:
+        """Return what Slurm has written to the job's log during this attempt."""
+        return self.run.scheduler_log(self._log_offset)
+
     def _logged_cause(self) -> Optional[str]:
-        log = self.run.scheduler_log(self._log_offset)
+        log = self.logged()
         return next((cause for pattern, cause in _LOGGED_CAUSES if re.search(pattern, log)), None)
 
     def cause(self, stopped: Optional[str]) -> Optional[str]:
@@ -93,6 +97,21 @@ class SlurmRuntime(JobRuntime):
     def is_stopping_the_job(self) -> bool:
         """Look in the job's log, where Slurm notes the cause before it sends any signal."""
         return self._logged_cause() is not None
+
+    def requeued_for(self) -> Optional[str]:
+        """Ask Slurm, since a script that requeues itself may end before it is signalled."""
+        description = programs.run(["scontrol", "show", "job", self.job_id])["out"]
+        restarts, log = re.search(r"\bRestarts=(\d+)", description), self.logged()
+        if restarts:
+            is_requeued = int(restarts.group(1)) > int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        else:
+            is_requeued = "DUE TO JOB REQUEUE" in log
+        if not is_requeued:
+            return None
+        self._has_requeued = True
+        if "DUE TO NODE FAILURE" in log:
+            return "node-failure"
+        return "preempted" if "DUE TO PREEMPTION" in log else "requeue"
 
     def requeue(self) -> None:
         """Ask Slurm to requeue the job. If Slurm has done so itself, its refusal is harmless."""

@@ -31,19 +31,33 @@ class Team(TypedDict):
 
 
 class _Workspace(TypedDict):
-    type: Literal["copy", "in-place", "spooled"]
+    type: Literal["copy", "in-place", "spooled", "shared", "array-task"]
 
 
 class Workspace(_Workspace, total=False):
     folder: str  # if it is not the run's own under `workspaces/`
 
 
+class JobScript(TypedDict):
+    """A user's own script. Paths are as in its directives, and may have sbatch's patterns."""
+
+    text: str
+    chdir: str
+    output: str
+    error: str
+    input: str
+    appends: Optional[bool]  # None leaves it to the site
+    tasks: List[int]  # of an array, in the order of its runs
+    in_slurms_place: Optional[Dict[str, str]]  # variables, on a site that has no Slurm
+
+
 class _Payload(TypedDict):
-    type: Literal["command", "prepare", "shell", "notebook", "cells"]
+    type: Literal["command", "job-script", "prepare", "shell", "notebook", "cells"]
 
 
 class Payload(_Payload, total=False):
     idle_s: int  # a notebook's server ends when it has been idle for this long
+    script: JobScript
 
 
 class Signal(TypedDict):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Optional
 from ..base import location
 from ..base.encoding import Json
 from ..host import programs
+from ..record import payloads
 from ..runtime.job_runtime import JobRuntime
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class Attempt:
         self.warned: Optional[str] = None  # the interruption that the command was warned of
         self.is_preempted = threading.Event()
         self.warn_at = float("inf")
+        # Such a job is requeued whenever its script, its user or Slurm says so.
+        self.requeues_itself = payloads.of(plan).is_a_job_script and runtime.has_srun
 
     def claim(self) -> bool:
         """Claim the first or the next attempt. Return whether this job got it.
@@ -34,7 +37,8 @@ class Attempt:
             return True
         before = run.read(run.its("started.json"))
         is_a_duplicate = before and before["job"] != self.runtime.job_id
-        if run.is_over() or not self.has_more() or is_a_duplicate:
+        was_requeued = self.requeues_itself and "SLURM_RESTART_COUNT" in os.environ
+        if run.is_over() or not (self.has_more() or was_requeued) or is_a_duplicate:
             return False
         return run.claim(run.attempt + 1)
 
@@ -44,12 +48,13 @@ class Attempt:
 
     def begin(self) -> Json:
         """Start the attempt, and return the content of `started.json`."""
+        is_the_last_retry = bool(self.plan["retries"]) and not self.has_more()
         started = {
             "node": os.uname().nodename,
             "job": self.runtime.job_id,
             "scheduler_log": self.run.scheduler_log_size(),
             "door": [programs.PYTHON, "-ISB", location.AGENT, "attach", self.run.path],
-            **self.runtime.begin(bool(self.plan["retries"]) and not self.has_more()),
+            **self.runtime.begin(is_the_last_retry and not self.requeues_itself),
         }
         if self.plan["signal"]:
             left = self.runtime.seconds_left()
@@ -73,7 +78,10 @@ class Attempt:
 
     def again(self, stopped: Optional[str]) -> Optional[str]:
         """Return the kind of interruption if another attempt is to follow, and else None."""
-        if not self.has_more() or self.run.has("cancel"):
+        if self.run.has("cancel"):
             return None
+        requeued_for = self.runtime.requeued_for() if self.requeues_itself else None
+        if requeued_for or not self.has_more():
+            return requeued_for
         cause = self.runtime.cause(stopped)
         return cause if cause in INTERRUPTIONS else None

@@ -4,6 +4,7 @@ import shutil
 from typing import Callable, List
 
 from ..base import errors
+from ..record import payloads
 from ..workspace import checkpoints, torn_files
 from ..workspace.base import Workspace
 
@@ -12,7 +13,7 @@ Say = Callable[[str], None]
 
 def before_an_attempt(space: Workspace, say: Say) -> None:
     run = space.run
-    if run.attempt == 1:
+    if run.attempt == 1 or payloads.of(space.plan).is_a_job_script:
         return
     earlier = run.attempt - 1
     _set_aside(space, earlier, torn_files.of_an_attempt(space, earlier, space.made()), say)
@@ -31,6 +32,8 @@ def before_an_attempt(space: Workspace, say: Say) -> None:
 def after_an_attempt(space: Workspace, torn: List[str], again: bool, say: Say) -> List[str]:
     """Tidy up after an attempt. Return the half-written files that are still in place."""
     run = space.run
+    if payloads.of(space.plan).is_a_job_script:  # whose next attempt expects every file in place
+        return torn
     if run.attempt > 1 and not space.plan["resume_command"]:
         space.drop_needless_copies(run.attempt - 1, space.made())
     if not again:

@@ -1,9 +1,16 @@
 """The file whose time shows that a supervisor lives."""
 
+import contextlib
 import os
-from typing import Optional
+import threading
+from typing import Callable, Optional
 
 from ..base.debug import ignoring
+from ..record.pulse import PulseFile
+from ..record.run_folder import RunFolder
+from .logs import Logs
+
+HEARTBEAT = 5  # seconds
 
 
 class Heartbeat:
@@ -27,3 +34,29 @@ class Heartbeat:
         if file is not None:
             with ignoring(OSError):
                 os.close(file)
+
+
+def beat(
+    run: RunFolder,
+    logs: Logs,
+    is_over: threading.Event,
+    at_each_beat: Callable[[], None],
+    each_second: Callable[[int], None],
+) -> None:
+    """Keep the heartbeat, the pulse and the logs fresh for other hosts, until the run is over."""
+    heartbeat, tick = Heartbeat(run.file(run.its("heartbeat"))), 0
+    with PulseFile(run.path) as pulse, contextlib.closing(heartbeat):
+        announcer = threading.Thread(target=logs.announce, args=(pulse, is_over), daemon=True)
+        announcer.start()
+        while not is_over.wait(1):
+            tick += 1
+            logs.flush(older=True)
+            with ignoring(OSError):
+                if tick % HEARTBEAT == 0:
+                    at_each_beat()
+                    heartbeat.touch()
+                    pulse.beat()
+                    pulse.push()
+                each_second(tick)
+        logs.has_grown.set()
+        announcer.join()

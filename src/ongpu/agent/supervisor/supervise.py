@@ -15,15 +15,14 @@ from ..command.process import Command
 from ..control import turns
 from ..control.facts import has_succeeded
 from ..record import payloads, state
-from ..record.pulse import PulseFile
 from ..record.run_folder import RunFolder
 from ..runtime import runtimes
 from ..runtime.job_runtime import AGAIN
 from ..workspace import work_folder, workspaces
 from ..workspace.open_files import Question, open_in
-from . import attempts, between_attempts, preflight
+from . import attempts, between_attempts, heartbeat, preflight
 from .first_failure import Blame
-from .heartbeat import Heartbeat
+from .heartbeat import HEARTBEAT
 from .logs import PATIENCE, Logs
 from .samples import Samples
 
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from ..schema.node_messages import Report
     from .rendezvous import Leader
 
-HEARTBEAT = 5
 LOOK_FOR_QUESTIONS = 2  # seconds between two looks, for a `pull` that asks which files are open
 
 
@@ -68,7 +66,7 @@ class Supervisor:
         self.plan = self.space.plan
         self.runtime = runtimes.named(self.plan["scheduler"], run)
         self.attempt = attempts.Attempt(self.runtime, self.plan)
-        self.command = Command(self.space, self.runtime, 0, self.hear)
+        self.command = self.make_the_command()
         self.logs: Optional[Logs] = None
         self.blame = Blame(lambda who: self.logs.last_words.get(who, b"") if self.logs else b"")
         self.accepted: Optional[int] = None  # a status other than 0 that counted as success
@@ -78,8 +76,16 @@ class Supervisor:
         self.samples = Samples(run)
         self.meeting: Json = {}
         self.env = dict(os.environ)
+        self.noted_open: List[str] = []
         self.over = threading.Event()
         self.node_copies_held = contextlib.ExitStack()
+
+    def make_the_command(self) -> Command:
+        if not payloads.of(self.plan).is_a_job_script:
+            return Command(self.space, self.runtime, 0, self.hear)
+        from ..job_script.batch_shell import for_this_site
+
+        return for_this_site(self.space, self.runtime, self.hear)
 
     def hear(self, message: "Report", data: bytes) -> None:
         """Handle a report from the command on this node, or on another node."""
@@ -251,9 +257,11 @@ class Supervisor:
         fs.write(run.file(run.its("spare")), bytes(1 << 15))  # for the exit record, on a full disk
         team = plan["team"]
         self.question = Question(run, team["nodes"] if team and team["shares_workspace"] else 1)
-        threading.Thread(target=self.beat, args=(self.logs,), daemon=True).start()
+        beating = (run, self.logs, self.over, lambda: self.samples.push(), self.look_at_open_files)
+        threading.Thread(target=heartbeat.beat, args=beating, daemon=True).start()
         if run.attempt > 1:
-            self.say("attempt {} of {}".format(run.attempt, plan["retries"] + 1))
+            most = "" if self.attempt.requeues_itself else " of {}".format(plan["retries"] + 1)
+            self.say(f"attempt {run.attempt}{most}")
         if plan["team"] and plan["gpus"]:
             from ..gpu.gpu_queue import take_at_once
 
@@ -374,32 +382,12 @@ class Supervisor:
             stopped, failed = self.attempt.warned, None
         return {"code": code, "stopped": stopped, "failed": failed, "obeyed": obeyed}
 
-    def beat(self, logs: Logs) -> None:
-        heartbeat = Heartbeat(self.run.file(self.run.its("heartbeat")))
-        with PulseFile(self.run.path) as pulse, contextlib.closing(heartbeat):
-            announcer = threading.Thread(target=logs.announce, args=(pulse, self.over), daemon=True)
-            announcer.start()
-            self.beat_until_over(logs, pulse, heartbeat)
-            logs.has_grown.set()
-            announcer.join()
-
-    def beat_until_over(self, logs: Logs, pulse: PulseFile, heartbeat: Heartbeat) -> None:
-        """Keep the heartbeat, the logs and the list of open files fresh for other hosts."""
-        tick = 0
-        noted: List[str] = []
-        while not self.over.wait(1):
-            tick += 1
-            logs.flush(older=True)
-            with ignoring(OSError):
-                if tick % HEARTBEAT == 0:
-                    self.samples.push()
-                    heartbeat.touch()
-                    pulse.beat()
-                    pulse.push()
-                if sorted(self.command.watch.open) != noted:  # in case this node goes down
-                    noted = sorted(self.command.watch.open)
-                    self.run.write(self.run.its("open.json"), noted)
-                if tick % LOOK_FOR_QUESTIONS == 1 and self.question.is_new():
-                    if self.team and self.question.nodes > 1:
-                        self.team.to_all({"type": "ask-open-files", "asked": self.question.asked})
-                    self.question.answer(0, self.question.asked, open_in(self.space))
+    def look_at_open_files(self, tick: int) -> None:
+        """Keep the list of open files fresh, and answer a `pull` that asks for it."""
+        if sorted(self.command.watch.open) != self.noted_open:  # in case this node goes down
+            self.noted_open = sorted(self.command.watch.open)
+            self.run.write(self.run.its("open.json"), self.noted_open)
+        if tick % LOOK_FOR_QUESTIONS == 1 and self.question.is_new():
+            if self.team and self.question.nodes > 1:
+                self.team.to_all({"type": "ask-open-files", "asked": self.question.asked})
+            self.question.answer(0, self.question.asked, open_in(self.space))

@@ -48,13 +48,13 @@ def make(run: RunFolder, code: Json, stats: Json) -> None:
         fs.write_json(run.own_copy + _NOTES, notes)
 
 
-def move_in(run: RunFolder, code: Json, stats: Json, work: str) -> None:
-    """Put the code into the work folder. A file that is there already stays."""
+def move_in(run: RunFolder, code: Json, stats: Json, work: str, may_replace: bool) -> None:
+    """Put the code into the work folder, or in place of an empty one. A file there stays."""
     wanted = _wanted(code, stats)
     notes = _take_a_copy(run, wanted) if wanted else {}
     if not notes:
         moved: Set[str] = set()
-    elif not os.listdir(work) and _try_to_move(run.own_copy + _TREE, work):
+    elif may_replace and not os.listdir(work) and _try_to_move(run.own_copy + _TREE, work):
         moved = set(notes)
     else:
         moved = set(_merge(run.own_copy + _TREE, work, ""))

@@ -4,8 +4,9 @@ import os
 from typing import Optional
 
 from ..base import errors, fs, removal, trees
+from ..record import payloads
 from ..store import files
-from . import code_copies
+from . import code_copies, stand_in
 from .base import Workspace
 from .torn_files import fit_to_hand_on
 from .work_folder import as_an_output, remove_empty_folders
@@ -18,7 +19,9 @@ def fill(space: Workspace, group: Optional[Workspace], earlier: Optional[Workspa
     sweep's workspace, and `earlier` is that of a run named by both --after and --from.
     """
     run, work = space.run, space.work
-    if run.attempt > 1:
+    if payloads.of(space.plan).is_a_job_script:
+        stand_in.take_away(space)
+    if run.attempt > 1 or _has_another_task_tried(space):
         _drop_what_was_half_copied(space)
     os.makedirs(work, exist_ok=True)
     if group:
@@ -41,6 +44,18 @@ def fill(space: Workspace, group: Optional[Workspace], earlier: Optional[Workspa
         from . import checkout
 
         checkout.lay_out(work, described)
+
+
+def _has_another_task_tried(space: Workspace) -> bool:
+    """Return whether one of an array's tasks has died while it filled the folder."""
+    payload = space.plan["payload"]
+    if "script" not in payload or not payload["script"]["tasks"]:
+        return False
+    try:
+        os.mkdir(space.run.file("filling/begun"))
+    except FileExistsError:
+        return True
+    return False
 
 
 def _drop_what_was_half_copied(space: Workspace) -> None:
@@ -76,6 +91,8 @@ def _add_the_code(space: Workspace) -> None:
     generated = "{}/generated".format(plan["environment"])
     if built:  # of the build's files, only those that it has rewritten win over the code
         trees.copy(generated, built.get("rewrote", ()), work)
-    code_copies.move_in(run, code, run.read("stats.json") or {}, work)
+    # The login node has looked into a job script's folder, and would go on seeing the old one.
+    may_replace = not payloads.of(plan).is_a_job_script
+    code_copies.move_in(run, code, run.read("stats.json") or {}, work, may_replace)
     if built:
         trees.copy(generated, trees.scan(generated), work)

@@ -42,6 +42,7 @@ class Watch:
         self._open_when_killed: Set[str] = set()
         self._ended_at: Optional[float] = None
         self.ignores_logs = False  # since only monitors still write them
+        self.stays_open: Set[str] = set()  # a job script's own logs, whatever they are called
 
     def look(self, is_urgent: bool = False, has_printed: bool = False) -> None:
         """Note the open files, as often as is cheap.
@@ -55,7 +56,7 @@ class Watch:
         if not (is_due or is_urgent or now > self._looked_at + 10):
             return
         cpu_before = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
-        before, self.open = self.open, set(open_in(self.space, self.pids()))
+        before, self.open = self.open, set(open_in(self.space, self.pids())) - self.stays_open
         recent = {n: at for n, at in self._closed_at.items() if at > now - DYING_S}
         self._closed_at = {**recent, **dict.fromkeys(before - self.open, now)}
         self._credit = max(
@@ -87,6 +88,7 @@ class Watch:
         `stopped` is whether the command was told to end, and `last_words` is the end of its stderr.
         """
         outputs = self.space.made() if code or stopped or self._open_when_killed else {}
+        outputs = {name: mark for name, mark in outputs.items() if name not in self.stays_open}
         if not outputs:
             return []
         if not (code or stopped):

@@ -1,9 +1,9 @@
-"""The kinds of workspace: a private copy, a folder used in place, and a spooled copy."""
+"""The kinds of workspace: a private copy, a shared one, a folder used in place, a spooled copy."""
 
 import os
-from typing import Dict, Type
+from typing import Dict, List, Optional, Type
 
-from ..base import removal, trees
+from ..base import fs, removal, trees
 from ..base.debug import ignoring
 from ..base.encoding import Json
 from ..base.trees import Marks
@@ -53,6 +53,46 @@ class PrivateCopy(Workspace):
         self.drop_unchanged(without(before, checkouts), keeps_folders)
 
 
+class Shared(PrivateCopy):
+    """A job script's copy, in which an array's tasks, other nodes or later jobs work too.
+
+    Its code stays until the run is cleaned: they may need it, or have changed it unseen.
+    """
+
+    def leave_code_for_the_next_run(self) -> None:
+        pass
+
+    def _drop_what_is_no_output(self) -> None:
+        removal.remove(self.run.own_copy)
+
+    def _note_outputs(self, outputs: Marks) -> None:
+        self.count_outputs(outputs)
+
+
+class ArrayTask(Workspace):
+    """One task's view of its array's folder. The first task fills it; the array has the outputs."""
+
+    is_private = False
+
+    def prepare(self, leads: bool = True) -> None:
+        from ..base import lock  # slow to import
+
+        array = self.run.group()
+        assert array
+        # The folder is listed, since a node's cache remembers for a while that a name was missing.
+        if "before.json" not in fs.names_in(array.path):
+            with lock.hold_quietly(array.root, array.file("filling")):
+                if "before.json" not in fs.names_in(array.path):
+                    of(array).prepare()
+
+    def _made(self, unreadable: Optional[List[str]]) -> Marks:
+        return {}
+
+    def finish(self) -> Dict[str, str]:
+        self.run.drop_secrets()
+        return {}
+
+
 class InPlace(Workspace):
     """The user's own folder on the site. It outlives the run, so later changes are not outputs."""
 
@@ -84,7 +124,13 @@ class Spooled(PrivateCopy):
         """Keep nothing, since the scheduler removes the node's folder."""
 
 
-_KINDS: Dict[str, Type[Workspace]] = {"copy": PrivateCopy, "in-place": InPlace, "spooled": Spooled}
+_KINDS: Dict[str, Type[Workspace]] = {
+    "copy": PrivateCopy,
+    "shared": Shared,
+    "array-task": ArrayTask,
+    "in-place": InPlace,
+    "spooled": Spooled,
+}
 
 
 def of(run: RunFolder) -> Workspace:

@@ -9,12 +9,13 @@ import msgspec
 from ongpu.model import command, reach, settings
 from ongpu.model.findings import Finding
 from ongpu.model.reach import Sources
+from ongpu.model.sbatch.script import JobScript
 from ongpu.model.settings import Layer
 from ongpu.model.tree import Tree
 from ongpu.project import mentions
 from ongpu.project.mentions import Mention
 from ongpu.project.root import Project
-from ongpu.runs.context import full_paths, script, shell_variables
+from ongpu.runs.context import full_paths, job_scripts, script, shell_variables
 from ongpu.runs.context.full_paths import FullPaths
 from ongpu.runs.context.named_files import Named
 from ongpu.sites.config import Site
@@ -44,6 +45,7 @@ def gather(
     is_on_the_site: Callable[[str], bool],
     points: Points = (),
     in_place: bool = False,
+    job_script: JobScript | None = None,
 ) -> Surroundings:
     """Read the job's code, and add to its settings the inputs and variables that it needs.
 
@@ -62,13 +64,14 @@ def gather(
     )
     from_the_shell = shell_variables.python_path(root, subfolder, tree)
     roots = [*stated.get("paths", {}).get("PYTHONPATH", ()), *from_the_shell]
-    own_sources = all_sources = reach.sources(commands, subfolder, tree, roots)
+    text, folders, not_exported = job_scripts.for_reading(job_script, subfolder)
+    own_sources = all_sources = reach.sources(commands, subfolder, tree, roots + folders, text)
     lines = (*stated.get("post_install", ()), *stated.get("before_command", ()))
     others = [*resuming, *preparing, *((line,) for line in lines)]
     if any(others):
-        all_sources = reach.sources([*commands, *others], subfolder, tree, roots)
+        all_sources = reach.sources([*commands, *others], subfolder, tree, roots + folders, text)
 
-    given = {*stated.get("variables", ()), *merged.get("secrets", ())}
+    given = {*stated.get("variables", ()), *merged.get("secrets", ()), *not_exported}
     shell = shell_variables.take(shell_variables.read_by(all_sources), given, site, root, tree)
     variables = shell.sent | stated.get("variables", {})
     named = Named(tree, root, list(merged.get("data", {})), is_on_the_site if site.ssh else None)

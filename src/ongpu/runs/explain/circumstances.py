@@ -1,6 +1,6 @@
 """Collect what a run asked for and was given, so that advice does not contradict it."""
 
-from ongpu.advice.logs.fixes import Setting
+from ongpu.advice.logs.fixes import OF_A_JOB_SCRIPT, Setting
 from ongpu.agent.base.encoding import Json, loads
 from ongpu.agent.record.run_ids import parent_of
 from ongpu.model.job import Environment, Variant
@@ -27,6 +27,8 @@ def setting_of(agent: Connection, record: Record, job: Json) -> Setting:
         software = "use"
     else:
         software = "built" if record.environment else "unlisted"
+    if record.is_a_job_script and software == "unlisted":
+        return OF_A_JOB_SCRIPT
     facts = {"run", software, agent.site.scheduler or "bare", *stated.variables}
     facts.add("gpu" if record.request.gpus else "no-gpu")
     optional = {

@@ -36,6 +36,18 @@ def place(agent: Connection, request: Request, fresh: bool) -> Placement:
     return replace(placed, findings=(*notes, *placed.findings))
 
 
+def as_it_is_written(agent: Connection, request: Request, trial: Trial, fresh: bool) -> Placement:
+    """Check a job script's request, to which nothing is added. `trial` is of the script itself."""
+    if not fresh and (known := remembered.inventory(agent.site)):
+        placed = _OfAScript(agent, known, request, trial).placement(certain=False)
+        if placed:
+            return placed
+    inventory = schedulers.queue(agent.site.scheduler).inventory(agent)
+    placed = _OfAScript(agent, inventory, request, trial).placement(certain=True)
+    assert placed
+    return placed
+
+
 class _Check:
     def __init__(self, agent: Connection, inventory: Inventory, request: Request) -> None:
         self.agent, self.inventory, self.site = agent, inventory, agent.site
@@ -220,6 +232,21 @@ class _Check:
             message = f"{self.site.name} has no partition {request.partition}"
             return changed(refusal, message=message, fix=choose_from(request.partition, known))
         return refusal
+
+
+class _OfAScript(_Check):
+    def __init__(
+        self, agent: Connection, inventory: Inventory, request: Request, trial: Trial
+    ) -> None:
+        usual = next((part.name for part in inventory.partitions if part.default), None)
+        request = changed(request, partition=request.partition or trial.partition or usual)
+        super().__init__(agent, inventory, request)
+        notes = tuple(note for note in self.verdict.notes if note.severity != "info")
+        self.verdict = replace(self.verdict, request=request, notes=notes)
+        self.trials[request] = trial
+
+    def _try_partitions(self) -> tuple[Request, Trial]:
+        return self.verdict.request, self.trials[self.verdict.request]
 
 
 def _with_only_the_default_time(verdict: Verdict) -> Request:

@@ -26,7 +26,7 @@ def _advice(plan: RunPlan) -> list[Finding]:
     if "time" in job.settings.get("resources", {}) or capacity.has_option(request, "-t|--time"):
         return []
     has_no_command = job.serves or list(job.settings["command"]) == ["true"]  # as in a bare `check`
-    if has_no_command or not plan.scheduler.enforces_time:
+    if has_no_command or job.job_script or not plan.scheduler.enforces_time:
         return []
     similar = _similar_runs(plan)
     if not any(status.state == "succeeded" for status in similar):

@@ -1,21 +1,25 @@
 """Resolve an earlier run again, with the same code, settings and package versions."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from ongpu.agent.base.encoding import loads
+from ongpu.agent.record.run_ids import listed_id
 from ongpu.environments.recipe import Lock
 from ongpu.model import settings
 from ongpu.model.findings import refuse
 from ongpu.model.job import Job, layer_of
+from ongpu.model.sbatch import terms
 from ongpu.model.status import Group, Record
 from ongpu.model.tree import Code, Stats
 from ongpu.project.root import Project
 from ongpu.runs import index
 from ongpu.runs.context import stated_inputs
 from ongpu.runs.plan.resolve import Before, ResolvedJob, Stored, check_parameters, runs_named
+from ongpu.runs.plan.run_plan import TASK
 from ongpu.runs.track import lookup
 from ongpu.runs.track.describe import newer_format
 from ongpu.runs.track.handle import Handle
@@ -44,6 +48,8 @@ def resolve_again(run: Handle, changes: Job) -> ResolvedJob:
     first = Record.read(record)
     # The runs of a sweep share its job, and each has its own values.
     own = {"parameters": first.values} if first.values and first.of == "sweep" else {}
+    if stored.job_script:
+        own = {}
     stored = msgspec.structs.replace(
         stored,
         settings=settings.merge(stored.settings, own, given),
@@ -75,6 +81,23 @@ def resolve_again(run: Handle, changes: Job) -> ResolvedJob:
         refresh=os.urandom(8).hex() if changes.refresh else None,
         after=lookup.find(changes.after, near=run.agent).id if changes.after else None,
     )
+
+
+def with_its_tasks(resolved: ResolvedJob, run: Handle, failed: Group | None) -> ResolvedJob:
+    """Narrow a job script's array to its `failed` tasks, or to the one task that `run` is."""
+    job, own = resolved.job, run.status().values
+    points = failed.points if failed else [own] if own else []
+    assert job.job_script
+    if not points:
+        return resolved
+    if job.job_script.counts_its_tasks:
+        message = "the script reads the size of its array, so fewer tasks would do other work"
+        raise refuse("bad-option", message, f"ongpu rerun {listed_id(run.id)}, for all tasks")
+    parallel = terms.of(job.job_script, job.settings).parallel
+    tasks = ",".join(point[TASK] for point in points) + (f"%{parallel}" if parallel else "")
+    options = [*job.settings.get("resources", {}).get("options", ()), f"--array={tasks}"]
+    narrowed = settings.merge(job.settings, {"resources": {"options": options}})
+    return replace(resolved, job=msgspec.structs.replace(job, settings=narrowed))
 
 
 def regrouped(run: Handle, failed: bool, changes: Job) -> Group | None:

@@ -20,13 +20,14 @@ from ongpu.model import command, settings
 from ongpu.model.findings import Error, Finding, choose_from, error, nearest, refuse, warning
 from ongpu.model.job import Environment, Job, Variant, layer_of
 from ongpu.model.reach import Sources
+from ongpu.model.sbatch.script import JobScript
 from ongpu.model.settings import Layer
 from ongpu.model.status import Git, Runs, Serves, each_of
 from ongpu.model.tree import Code, Stats, Tree
 from ongpu.project import git, imports, packages, snapshot
 from ongpu.project.imports import Imports
 from ongpu.project.root import Project
-from ongpu.runs.context import script, stated_inputs, surroundings
+from ongpu.runs.context import job_scripts, script, stated_inputs, surroundings
 from ongpu.runs.context.full_paths import FullPaths
 from ongpu.runs.context.surroundings import Surroundings
 from ongpu.runs.place import placing
@@ -35,7 +36,14 @@ from ongpu.sites import config, home
 from ongpu.sites.connection import Connection
 
 _UNPINNED_TENSORFLOW = r"(?i)tensorflow([-_][cg]pu)?( ?>=? ?[01][\d.]*)?( ?;.*)?"
-_ONLY_FOR_A_COMMAND = ("resume_command", "retries", "signal", "outputs", "success_exit_codes")
+_ONLY_FOR_A_COMMAND = (
+    "resume_command",
+    "retries",
+    "signal",
+    "outputs",
+    "success_exit_codes",
+    "batch",
+)
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +69,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     full_paths: FullPaths = FullPaths()
     outside_prepare: tuple[str, ...] = ()  # full paths that `prepare` may read, and `git` if used
     packages: tuple[str, ...] = ()  # the project's own, as `agent/scripts/own_code.py` takes them
+    job_script: JobScript | None = None  # if that is the command's first word
 
 
 class Before(msgspec.Struct, frozen=True):
@@ -115,7 +124,7 @@ def resolve_job(
     in_the_file = settings.merge(written, sections.get(site.name, {}))
     merged, notes = _with_split_commands(merged, in_the_file, given, project, needs_command)
     findings = _misspelt_sites(sections) + notes
-    if merged["command"][0].endswith(".ipynb"):
+    if merged["command"][0].endswith(".ipynb") and not merged.get("batch"):
         serves = "cells"
         merged["launcher"] = "none"
     check_parameters(given, merged, varied=points[0] if points else ())
@@ -135,20 +144,32 @@ def resolve_job(
         findings += tree.findings
         merged |= _portable_commands(merged, project)
 
+    folder = None if in_place else project.root / subfolder
+    batch, notes = job_scripts.find(merged["command"], merged.get("batch"), folder, tree)
+    findings += notes
+    if batch:
+        batch, merged, notes = job_scripts.with_settings(
+            batch, merged, site.defaults, in_the_file, given
+        )
+        findings += notes
+
     def is_on_the_site(path: str) -> bool:
         return bool(placing.any_host(agent).call(operations.files.exists, paths=[path])[0])
 
     around = surroundings.gather(
-        merged, project, tree, site, is_on_the_site, points, bool(in_place)
+        merged, project, tree, site, is_on_the_site, points, bool(in_place), batch
     )
     merged, tree = around.settings, around.tree
     findings += around.findings
     words = command.fill(merged["command"], merged.get("parameters", {}))
     main = script.main_file(words, subfolder)
-    findings += _absent_scripts(job, words, subfolder, around, serves)
+    if batch:
+        batch = job_scripts.with_what_it_uses(batch, around.sources)
+    else:
+        findings += _absent_scripts(job, words, subfolder, around, serves)
     faults: list[Finding] = []
     try:
-        needs, notes = _needs(merged, tree, subfolder, main, around.sources)
+        needs, notes = _needs(merged, tree, subfolder, main, around.sources, bool(batch))
     except Error as problem:
         needs, notes, faults = {}, [], problem.findings
 
@@ -163,6 +184,7 @@ def resolve_job(
         from_run=runs_named(job.from_run, agent),
         in_place=in_place,
         serves=serves,
+        job_script=batch,
         evidence=evidence.gather(words, main, subfolder, tree, around.sources),
         folder=str(project.root),
         set_parameters=tuple(given.get("parameters", ())),
@@ -206,6 +228,12 @@ def _with_split_commands(
     if not words or not words[0]:
         fix = 'ongpu run train.py, or put command = "python train.py" in ongpu.toml'
         raise refuse("bad-option", "there is no command to run", fix)
+    if (
+        is_another
+        and "batch" not in given
+        and words[:1] != command.split(in_the_file["command"])[:1]
+    ):
+        merged.pop("batch", None)
     if is_another and "resume_command" not in given:
         dropped = merged.pop("resume_command", None)
         if dropped and merged.get("retries"):
@@ -261,18 +289,27 @@ def _imports_to_try(
 ) -> Imports:
     if job.serves not in (None, "cells"):  # a shell is where a broken environment is looked into
         return Imports()
+    if job.job_script:  # which may switch to any other environment
+        return Imports()
     roots = job.settings.get("environment", {}).get("paths", {}).get("PYTHONPATH", ())
     name = home.key_of(project.root)
     return imports.of_a_command(words, job.subfolder, around.tree, around.sources, roots, name)
 
 
 def _needs(
-    merged: Layer, tree: Tree, subfolder: str, main: str | None, code: Sources
+    merged: Layer,
+    tree: Tree,
+    subfolder: str,
+    main: str | None,
+    code: Sources,
+    is_a_job_script: bool,
 ) -> tuple[dict[Variant, Needs], list[Finding]]:
     """Find the needs both with and without a GPU.
 
     `rerun` may ask for the other variant when the project's files have long changed.
     """
+    if is_a_job_script and not job_scripts.asks_for_a_build(merged):
+        return {}, []
     on_cpu, on_gpu = Environment.of(merged, "cpu"), Environment.of(merged, "gpu")
     for_gpu, notes = sources.find(on_gpu, tree, subfolder, main)
     for_cpu = for_gpu if on_cpu == on_gpu else sources.find(on_cpu, tree, subfolder, main)[0]
@@ -287,7 +324,8 @@ def _needs(
 
 def runs_named(stated: str | Sequence[str] | None, agent: Connection) -> Runs:
     """Return the full ids of the runs that --from names, in the form in which they are stored."""
-    ids = tuple(dict.fromkeys(lookup.find(prefix, near=agent).id for prefix in each_of(stated)))
+    runs = (lookup.find(prefix, near=agent).with_the_outputs() for prefix in each_of(stated))
+    ids = tuple(dict.fromkeys(run.id for run in runs))
     return ids[0] if len(ids) == 1 else ids or None
 
 

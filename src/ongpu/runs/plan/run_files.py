@@ -20,8 +20,9 @@ from ongpu.model.status import Allocation, Record
 from ongpu.model.units import parse_time
 from ongpu.runs.context import script
 from ongpu.runs.place import reach
+from ongpu.runs.plan import job_script_plan
 from ongpu.runs.plan.run_plan import GPU_CHOICES, RunPlan
-from ongpu.schedulers.base import Batch, SplitsArrays, Submission
+from ongpu.schedulers.base import Batch, RunsJobScripts, SplitsArrays, Submission
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class RunFiles:
         batch = None
         if run.group and run.group.kind == "sweep":
             count = len(run.group.points)
-            batch = Batch(count, run.group.max_parallel, placed.array_size or count)
+            batch = Batch(
+                count, run.group.max_parallel, count if run.terms else placed.array_size or count
+            )
         return Submission(
             run.run_id,
             self._folder,
@@ -62,6 +65,7 @@ class RunFiles:
             only_docker=placed.runtimes == {"docker"},
             takes_turns=bool(run.values),
             replaces_its_shell=run.agent.machine.replaces_its_shell and self._is_remote,
+            script=run.terms,
         )
 
     @property
@@ -104,7 +108,9 @@ class RunFiles:
         }
         before = () if self.run.prepares else chosen.stated.before_command
         own_code_first = ""
-        if not (recipe or chosen.stated.image):  # the environment is taken as it is
+        if not (
+            recipe or chosen.stated.image or self._is_as_by_hand
+        ):  # the environment is taken as it is
             own_code_first = activation.own_code_first(self._python, self.run.resolved.job.packages)
         return activation.start_script(
             self._root,
@@ -115,7 +121,15 @@ class RunFiles:
             self._last_lines,
             self._inherited,
             own_code_first,
+            self._is_as_by_hand,
         )
+
+    @property
+    def _is_as_by_hand(self) -> bool:
+        """Whether a job script keeps its own Python and caches, as nothing of ours needs them."""
+        job = self.run.resolved.job
+        is_alone = self.run.software.is_the_scripts and not job.settings.get("prepare")
+        return bool(job.job_script and is_alone)
 
     @property
     def _last_lines(self) -> str:
@@ -125,7 +139,7 @@ class RunFiles:
             uses_keras = "keras" in text or "tensorflow" in text
             return activation.for_prepare(run.prepares == "own caches", uses_keras)
         online = reach.nodes_are_online(site)
-        if online or (online is None and not site.is_remote):
+        if online or self._is_as_by_hand or (online is None and not site.is_remote):
             return ""
         job = run.resolved.job
         named = repr(
@@ -145,7 +159,7 @@ class RunFiles:
             project=job.project,
             command=tuple(self._words()),
             request=run.placed.request,
-            allocation=Allocation(run.run_id, is_array=bool(run.group)),
+            allocation=Allocation(run.run_id, is_array=bool(run.group), job_name=self._job_name),
             git=job.git,
             environment=run.software.recipe.key if run.software.recipe else None,
             from_run=job.from_run,
@@ -153,10 +167,11 @@ class RunFiles:
             is_spooled=run.is_spooled,
             waits_for=run.waits_for[0] if run.waits_for else None,
             launcher=launch.name,
-            ranks=run.placed.request.nodes if launch.name == "none" else sum(self._procs),
+            ranks=self._nodes if launch.name == "none" else sum(self._procs),
             retries=run.retries,
             after=run.resolved.after if run.after_jobs else None,
             serves=job.serves,
+            is_a_job_script=bool(run.terms),
             idle_s=self._notebook_idle_s,
             group=run.group,
             parent=run_ids.parent_of(run.run_id),
@@ -168,6 +183,16 @@ class RunFiles:
                 [*run.secrets.values(), *(os.environ.get(x, "") for x in job.inherited_secrets)]
             ),
         )
+
+    @property
+    def _job_name(self) -> str | None:
+        terms = self.run.terms
+        return terms.name if terms and isinstance(self.run.scheduler, RunsJobScripts) else None
+
+    @property
+    def _nodes(self) -> int:
+        """The nodes on which ongpu starts the command."""
+        return 1 if self.run.terms else self.run.placed.request.nodes
 
     @property
     def _notebook_idle_s(self) -> int | None:
@@ -200,8 +225,10 @@ class RunFiles:
             launcher["cpus"] = max(1, run.agent.machine.cpus // at_once)
         arrays = run.scheduler if isinstance(run.scheduler, SplitsArrays) else None
         for number, point in enumerate(run.group.points):
-            words, resume = template._words(point), template._words(point, "resume_command")
-            allocation = msgspec.to_builtins(Allocation(run.run_id, task=number))
+            filled = None if run.terms else point
+            words, resume = template._words(filled), template._words(filled, "resume_command")
+            task = run.terms.tasks[number] if run.terms and self._job_name else number
+            allocation = msgspec.to_builtins(Allocation(run.run_id, task, job_name=self._job_name))
             own = {"command": words, "values": point, "index": number, "allocation": allocation}
             each.append(
                 {
@@ -237,8 +264,13 @@ class RunFiles:
 
     @property
     def _work(self) -> str:
-        top = f"{self._root}/{run_folder.WORKSPACES}/{self.folder_name}"
+        owner = self.folder_name.rpartition("_")[0] if self._is_an_arrays_task else self.folder_name
+        top = f"{self._root}/{run_folder.WORKSPACES}/{owner}"
         return self.run.resolved.job.in_place or f"{top}/{work_folder.WORK}"
+
+    @property
+    def _is_an_arrays_task(self) -> bool:
+        return bool(self.run.terms and self.run.terms.tasks and not self.run.group)
 
     def _agent_words(self, verb: str) -> list[str]:
         return [
@@ -271,6 +303,8 @@ class RunFiles:
             job.settings[key], values | {name: str(value) for name, value in built_in.items()}
         )
         words = list(map(self._in_the_copy, words))
+        if job.job_script:
+            return words
         return script.runnable(words, job.subfolder, self.run.resolved.code, self._python)
 
     @property
@@ -315,14 +349,20 @@ class RunFiles:
 
     @property
     def _workspace(self) -> Workspace:
+        if self._is_an_arrays_task:
+            return {"type": "array-task", "folder": self._work}
         if self.run.resolved.job.in_place:
             return {"type": "in-place", "folder": self._work}
+        if self.run.terms and job_script_plan.shares_its_folder(self.run):
+            return {"type": "shared"}
         return {"type": "spooled" if self.run.is_spooled else "copy"}
 
     @property
     def _payload(self) -> Payload:
         if self.run.prepares:
             return {"type": "prepare"}
+        if self.run.terms:
+            return {"type": "job-script", "script": job_script_plan.of(self.run)}
         if self._notebook_idle_s is not None:
             return {"type": "notebook", "idle_s": self._notebook_idle_s}
         return {"type": self.run.resolved.job.serves or "command"}
@@ -341,7 +381,8 @@ class RunFiles:
         }
         idle = job.settings.get("stop_if_idle")
         stops_if_idle = idle and request.gpus and job.serves != "notebook"
-        signal, _, before = job.settings.get("signal", "").partition("@")
+        warning = job.settings.get("signal") or job_script_plan.signal_without_slurm(self.run)
+        signal, _, before = warning.partition("@")
         links = (
             to for kind, to in self.run.resolved.code.values() if kind == "link" and to[0] == "/"
         )
@@ -384,7 +425,7 @@ class RunFiles:
             "container": container if stated.image and recipe else None,
             "outputs": output_rules(self.run.resolved.job.settings.get("outputs", [])),
             "gpus": self.run.placed.gpu_locks,
-            "notes_gpus": bool(self.run.placed.request.gpus),
+            "notes_gpus": bool(request.gpus) or job_script_plan.may_get_gpus(self.run),
             "time_s": None if scheduler.enforces_time else request.time_s,
-            "team": team if request.nodes > 1 else None,
+            "team": team if self._nodes > 1 else None,
         }

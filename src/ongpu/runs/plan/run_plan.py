@@ -19,10 +19,11 @@ from ongpu.model.data import source_of
 from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.job import Request
 from ongpu.model.patterns import output_rules
+from ongpu.model.sbatch.terms import Terms
 from ongpu.model.status import Group, Ticket, each_of
 from ongpu.model.units import parse_time, show_time
 from ongpu.runs.context import script
-from ongpu.runs.place import after, architecture, placing
+from ongpu.runs.place import after, architecture, job_scripts, placing
 from ongpu.runs.plan import software
 from ongpu.runs.plan.resolve import ResolvedJob
 from ongpu.runs.plan.software import Software
@@ -31,6 +32,7 @@ from ongpu.sites.connection import Connection
 
 _ID_LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"  # none that look alike
 GPU_CHOICES = {visible.CUDA, visible.ROCR}  # setting one would reach into other runs' GPUs
+TASK = "task"  # the name of an array's one value
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,13 @@ class RunPlan:
     edited_since: tuple[str, ...] = ()  # files that are newer than the outputs that it takes later
     changes: Json | None = None  # its code, as it differs from what the site has
     ticket: Ticket | None = None
+    terms: Terms | None = None  # of a job script
 
     @property
     def launch(self) -> Launch:
         job = self.resolved.job
+        if job.job_script:
+            return Launch("none", 1)
         procs = job.settings.get("resources", {}).get("procs")
         stated, words = job.settings.get("launcher", "auto"), job.settings["command"]
         return choice.choose(stated, procs, words, job.evidence, self.placed.request)
@@ -114,14 +119,14 @@ class RunPlan:
         settings, request = self.resolved.job.settings, self.placed.request
         if settings.get("retries") and not self.retries:
             yield warning("no-effect", "a run on several hosts with no scheduler is not retried")
-        elif self.retries and not settings.get("resume_command"):
+        elif self.retries and not self.terms and not settings.get("resume_command"):
             message = (
                 "each attempt runs the same command; "
                 "if it starts afresh, it may overwrite its checkpoint"
             )
             fix = "set resume_command, unless the script looks for its checkpoint by itself"
             yield warning("no-resume-command", message, fix)
-        elif self.retries:
+        elif self.retries and not self.terms:
             varied = self.group.points[0] if self.group else {}
             stated = {*self.resolved.job.set_parameters, *varied}
             given = command.placeholders(settings["command"]) & stated
@@ -152,6 +157,13 @@ class RunPlan:
         """Whether the run goes to a node, or into an image, that does not see the site's root."""
         in_image = self.software.stated.image and self.scheduler.starts_images
         return self.placed.is_spooled or bool(in_image)
+
+    @property
+    def fitting_at_once(self) -> int:
+        """How many such runs a host with no scheduler has room for."""
+        request = self.placed.request
+        has = len(self.placed.cards) if request.gpus else self.agent.machine.cpus
+        return max(1, has // (request.gpus or request.cpus or 1))
 
     @property
     def refusals(self) -> list[Finding]:
@@ -195,26 +207,43 @@ def plan_run(
     if resolved.after:
         after.live_jobs(resolved.after, agent)  # refuses a run that has failed
     stated = "gpus" in merged.get("resources", {}) or not may_use_cpu
-    name = merged.get("name") or script.name_of(merged["command"])
-    run_id, token = new_id(name), os.urandom(16).hex()
     may_spread = "nodes" not in merged.get("resources", {})
-    faults, plans = list(resolved.faults), []
+    faults, plans, terms = list(resolved.faults), [], None
     try:
-        seats = placing.place(agent, Request.of(merged), stated, force, fresh, leader, may_spread)
+        if job.job_script:
+            only_seat, terms = job_scripts.place(agent, job.job_script, merged, force, fresh)
+            seats = [only_seat]
+        else:
+            request = Request.of(merged)
+            seats = placing.place(agent, request, stated, force, fresh, leader, may_spread)
     except Error as problem:
         known = [finding for finding in resolved.findings if finding.severity == "error"]
         raise Error(*problem.findings, *faults, *([] if force else known)) from None
+    name = merged.get("name") or script.name_of(merged["command"])
+    if terms:
+        name = terms.options.get("job-name") or script.name_of([terms.name])
+    run_id, token = new_id(name), os.urandom(16).hex()
     for rank, (host, seat) in enumerate(seats):
-        placed = architecture.settle(host, seat)
+        placed = seat if terms else architecture.settle(host, seat)
         chosen = software.choose(resolved, host, placed)
         faults += [*chosen.faults, *_absent_inputs(merged.get("data", {}), host)]
         plans.append(
             RunPlan(resolved, host, run_id, name, placed, chosen, force, rank=rank, token=token)
         )
-    whole = replace(plans[0], others=tuple(plans[1:]))
+    whole = replace(plans[0], others=tuple(plans[1:]), terms=terms)
+    if terms and terms.tasks:
+        whole = replace(whole, group=_array(whole, terms))
     if faults:  # with the other refusals, so that the user sees all at once
         raise Error(*dict.fromkeys([*faults, *([] if force else whole.refusals)]))
     return whole
+
+
+def _array(plan: RunPlan, terms: Terms) -> Group:
+    """Return a job script's array as a sweep over its tasks."""
+    parallel = terms.parallel
+    if not plan.agent.site.scheduler:
+        parallel = min(parallel or len(terms.tasks), plan.fitting_at_once)
+    return Group("sweep", tuple({TASK: str(task)} for task in terms.tasks), max_parallel=parallel)
 
 
 def _absent_inputs(data: Json, host: Connection) -> Iterator[Finding]:

@@ -39,6 +39,7 @@ class Software:
     prefix: str | None = None  # of an environment that is taken as it is
     latest: Json | None = None  # the note that makes this the current build
     faults: tuple[Finding, ...] = ()  # refusals that cannot be forced
+    is_the_scripts: bool = False  # a job script brings its own, and ongpu adds none
 
     @property
     def is_ready(self) -> bool:
@@ -47,6 +48,8 @@ class Software:
     def __str__(self) -> str:
         if self.recipe:
             return f"environment {self.recipe.key}, from {self.needs.origin}"
+        if self.is_the_scripts:
+            return "the job script brings its own software"
         if whole := self.stated.use or self.stated.image:
             return f"environment {whole}, as it is"
         whose = "its modules'" if self.stated.has_modules else "the site's own"
@@ -86,6 +89,9 @@ class _Choice:
         stated = self.stated
         if stated.image and schedulers.named(self.agent.site.scheduler).starts_images:
             return Software(stated, self.needs)
+        names_none = self.needs.is_empty and not (stated.use or stated.post_install)
+        if self.resolved.job.job_script and names_none and not stated.has_modules:
+            return Software(stated, self.needs, is_the_scripts=True)
         can_try = stated.has_modules and not self.foreign  # such nodes have modules of their own
         loaded, findings = modules.try_out(self.agent, stated) if can_try else (None, [])
         if self.resolved.faults:  # the job's needs are not known

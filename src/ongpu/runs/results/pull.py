@@ -36,6 +36,7 @@ def pull(
     run: Handle, to: Path | None, everything: bool, progress: Progress, patterns: Sequence[str] = ()
 ) -> Pulled:
     """Download a run's outputs and its record. Each run of a sweep or study gets a subfolder."""
+    run = run.with_the_outputs()
     group = parent_of(run.id)
     top = _project_of(group or run.id) / PULLED
     folder = (to or top / (group or "") / run.id).absolute()

@@ -59,7 +59,7 @@ def report_of(run: Handle, status: Status | None = None, reads_logs: bool = True
         return _of_a_group(run, status, reads_logs)
     usage = Measured(run.agent, run.id).usage()
     if not status.is_final and status.state != "running":
-        return Report(status, usage, [_waiting(status)])
+        return Report(status, usage, [waiting(status)])
     findings = _with_its_logs(run, status) if reads_logs and status.node else list(status.findings)
     of_use = use.judge(usage, status)
     idle = next((finding for finding in of_use if finding.code == "gpu-unused"), None)
@@ -81,7 +81,7 @@ def _with_its_logs(run: Handle, status: Status) -> list[Finding]:
     return cause.findings(run.agent, status, facts)
 
 
-def _waiting(status: Status) -> Finding:
+def waiting(status: Status) -> Finding:
     if status.findings:
         return status.findings[0]
     detail, start = status.detail or "it has only just been submitted", status.expected_start

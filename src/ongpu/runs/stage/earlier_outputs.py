@@ -82,7 +82,7 @@ def _source(run_id: str, to: Connection) -> tuple[Handle, Status]:
             raise
         message = f"it started from the outputs of {run_id}, which has been cleaned"
         raise refuse(problem.code, message, "name another run with --from") from None
-    if status.runs:
+    if status.runs and not source.is_a_job_script():
         message = f"--from: {source.id} has many runs"
         raise refuse("bad-option", message, f"name one, like --from {source.id}_0")
     return source, status

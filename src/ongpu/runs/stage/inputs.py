@@ -225,8 +225,9 @@ class _Input:
             if state := self._look(family, _DATED) or self._look(family):
                 return state
             raise
+        run = run.with_the_outputs()
         status = run.status()
-        if status.runs:
+        if status.runs and not run.is_a_job_script():
             raise refuse("bad-data", f"{run.id} has many runs", f"name one, like run:{run.id}_0")
         if not status.is_final:
             message = f"{self.path}: {run.id} is {status.state}, so its outputs are not complete"

@@ -183,7 +183,9 @@ class _Preparation:
         job = self.job.resolved.job
         settings = {key: job.settings[key] for key in _KEPT if key in job.settings}
         settings |= {"command": settings.pop("prepare"), "launcher": "none"}
-        stored = changed(job, settings=settings, from_run=None, serves=None, evidence=Evidence())
+        stored = changed(
+            job, settings=settings, from_run=None, serves=None, job_script=None, evidence=Evidence()
+        )
         return RunPlan(
             replace(self.job.resolved, job=stored, after=None),
             agent,

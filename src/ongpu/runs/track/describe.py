@@ -21,6 +21,11 @@ _INTERRUPTIONS = {
     "time-limit": "its time limit",
     "preempted": "a preemption",
     "node-failure": "the loss of a node",
+    "requeue": "a requeue",
+}
+_TAKEN_OFF = {  # its node, by the cause: the finding's code and message
+    "preempted": ("preempted", "the scheduler took its node for another job"),
+    "requeue": ("killed", "it was requeued, and then left the queue"),
 }
 _AFTER_A_SIGNAL = {
     "SIGKILL": "if nobody killed it, the node's memory ran out: keep less data in it at once",
@@ -206,8 +211,8 @@ def _failure(record: Record, facts: Facts, cause: str | None, code: int | None) 
             "it was stopped, since its GPUs had been idle for as long as --stop-if-idle allows"
         )
         return error("gpu-unused", message, f"ongpu report {record.id}")
-    if cause == "preempted":
-        return error(cause, "the scheduler took its node for another job", again, evidence)
+    if cause in _TAKEN_OFF:
+        return error(*_TAKEN_OFF[cause], again, evidence)
     if cause == "node-failure" or (code is None and facts["started"]):
         return error(
             "node-failure", "its machine went down, or its supervisor was killed", again, evidence

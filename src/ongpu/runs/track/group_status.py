@@ -32,7 +32,8 @@ def summed(group: Status, runs: list[Status], planned: int) -> Status:
     waits = f": {first.detail}" if first.state == "queued" and first.detail else ""
 
     def total(key: str) -> int | None:
-        known = [getattr(run, key) for run in runs if getattr(run, key) is not None]
+        # An array's outputs are its own, and a sweep's are its runs'.
+        known = [getattr(run, key) for run in (group, *runs) if getattr(run, key) is not None]
         return sum(known) if known else None
 
     return changed(

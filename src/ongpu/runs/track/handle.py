@@ -7,6 +7,7 @@ import msgspec
 
 from ongpu import schedulers
 from ongpu.agent.base.debug import ignoring
+from ongpu.agent.record.run_ids import parent_of
 from ongpu.agent.rpc import operations
 from ongpu.model.findings import Error, Finding, info
 from ongpu.model.status import Group, Record, Status
@@ -44,6 +45,15 @@ class Handle:
     def group(self) -> Group | None:
         data = self.agent.read(f"runs/{self.id}/run.json")
         return Record.read(data).group if data else None
+
+    def is_a_job_script(self) -> bool:
+        data = self.agent.read(f"runs/{self.id}/run.json")
+        return bool(data and Record.read(data).is_a_job_script)
+
+    def with_the_outputs(self) -> "Handle":
+        """Return the run that has this one's outputs: itself, or for a task its whole array."""
+        parent = parent_of(self.id)
+        return Handle(self.agent, parent) if parent and self.is_a_job_script() else self
 
     def status_or_last_known(self) -> Status:
         try:

@@ -3,11 +3,11 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ongpu.agent.record.run_ids import listed_id
+from ongpu.agent.record.run_ids import is_foreign, listed_id
 from ongpu.agent.rpc import operations
 from ongpu.agent.schema.documents import Facts
 from ongpu.model.findings import Error, Finding, error, nearest, refuse, warning
@@ -101,10 +101,14 @@ def listing(
             if entry and entry.site in failures and run_id not in runs:
                 name = entry.site.partition("/")[0]
                 runs[run_id] = last_known(run_id, name, failures[entry.site])
-    ordered = sorted(runs.values(), key=lambda status: status.submitted_at or 0)
+    return latest_of(runs.values(), latest), list(failures.values())
+
+
+def latest_of(runs: Iterable[Status], latest: int | None) -> list[Status]:
+    """Return so many of the latest runs, and every live one, oldest first."""
+    ordered = sorted(runs, key=lambda status: status.submitted_at or 0)
     older = 0 if latest is None else max(0, len(ordered) - latest)
-    shown = [status for n, status in enumerate(ordered) if n >= older or not status.is_final]
-    return shown, list(failures.values())
+    return [status for n, status in enumerate(ordered) if n >= older or not status.is_final]
 
 
 def find(prefix: str | None, near: Connection | None = None) -> Handle:
@@ -164,6 +168,10 @@ def _is_of(root: Path, facts: Facts, site: str) -> bool:
 
 
 def _named(prefix: str) -> tuple[str, str]:
+    if is_foreign(prefix):
+        message = f"{prefix} names a job that ongpu did not start, and such a job is only read"
+        fix = "use status, logs, why or report; to stop it, use the scheduler's own command"
+        raise refuse("foreign-job", message, fix)
     if not re.fullmatch(r"[\w-]{1,64}", prefix, re.ASCII):
         raise refuse("no-such-run", f"{prefix!r} is not a run's id", "ongpu ls")
     if site := _site_of(prefix):

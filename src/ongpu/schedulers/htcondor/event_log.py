@@ -135,13 +135,19 @@ def _hold_code(text: str) -> int:
 
 
 def _held(hold_code: int, reason: list[str]) -> Finding:
+    code, what, fix = reason_for_a_hold(hold_code, reason)
+    if code == "held":
+        return error(code, "HTCondor put it on hold, so it was removed", fix, reason)
+    return error(code, f"{what}; HTCondor held it, so it was removed", fix, reason)
+
+
+def reason_for_a_hold(hold_code: int, reason: list[str]) -> tuple[str, str, str | None]:
+    """Return a finding's code, what has happened, and the fix."""
     words = " ".join(reason)
     # 34 is for any resource, and only the reason tells which.
     code_misleads = hold_code == 34 and "disk" in words.lower()
     rows = [] if code_misleads else [row for row in _HOLDS if hold_code in row[0]]
     rows = rows or [row for row in _HOLDS if re.search(row[1], words, re.I)]
-    if not rows:
-        message = "HTCondor put it on hold, so it was removed"
-        return error("held", message, "ask the pool's administrator", reason)
-    _, _, code, what, fix = rows[0]
-    return error(code, f"{what}; HTCondor held it, so it was removed", fix, reason)
+    return (
+        rows[0][2:] if rows else ("held", "the pool has stopped it", "ask the pool's administrator")
+    )

@@ -1,9 +1,10 @@
 """Write the script that `sbatch` gets."""
 
-import math
 import re
 
 from ongpu.model.job import Request
+from ongpu.model.sbatch.amounts import clock
+from ongpu.model.sbatch.directives import quote
 from ongpu.schedulers.base import Submission
 from ongpu.schedulers.slurm import sbatch_options
 from ongpu.sites.config import Site
@@ -42,7 +43,7 @@ def _resources(request: Request, site: Site) -> dict[str, object]:
         "gpus-per-node": gpus if request.gpus and site.gpu_request == "gpus-per-node" else None,
         "cpus-per-task": request.cpus,
         "mem": f"{request.memory_mb}M" if request.memory_mb else None,
-        "time": _clock(request.time_s) if request.time_s else None,
+        "time": clock(request.time_s) if request.time_s else None,
         "partition": request.partition,
         "account": request.account,
         "qos": request.qos,
@@ -90,17 +91,3 @@ def array_range(part: range, parallel: int | None) -> str:
     """Return the value of --array, such as `0-99%4`."""
     tasks = f"0-{len(part) - 1}"
     return f"{tasks}%{parallel}" if parallel else tasks
-
-
-def quote(value: str) -> str:
-    """Quote for a #SBATCH line, where a backslash escapes, quotes group and # starts a comment."""
-    if re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
-        return value
-    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-
-
-def _clock(seconds: int) -> str:
-    hours, minutes = divmod(math.ceil(seconds / 60), 60)
-    days, hours = divmod(hours, 24)
-    clock = f"{hours:02}:{minutes:02}:00"
-    return f"{days}-{clock}" if days else clock

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from ongpu.agent.runtime.slurm_steps import expand
 from ongpu.model.findings import Finding, error, warning
 
 # With these the job would not be the run that ongpu follows.
@@ -59,16 +60,4 @@ def host_lists(options: Sequence[str], *names: str) -> list[str]:
 
 def node_names(options: Sequence[str], *names: str) -> set[str]:
     """Return each node in those lists."""
-    return {node for hosts in host_lists(options, *names) for node in _expand(hosts)}
-
-
-def _expand(hosts: str) -> Iterator[str]:
-    """Yield each name of a list in Slurm's form, like `a1,gh[01-04,09]`."""
-    for item in re.findall(r"(?:[^,\[]|\[[^]]*\])+", hosts.strip("'\"")):
-        if not (match := re.fullmatch(r"([^\[]*)\[([\d,-]+)\](.*)", item)):
-            yield item
-            continue
-        prefix, ranges, suffix = match.groups()
-        for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
-            for number in range(int(first), int(last or first) + 1)[:100_000]:
-                yield from _expand(f"{prefix}{number:0{len(first)}}{suffix}")
+    return {node for hosts in host_lists(options, *names) for node in expand(hosts)}

@@ -8,11 +8,13 @@ from dataclasses import replace
 import msgspec
 
 from ongpu.agent.rpc import operations
+from ongpu.agent.runtime.slurm_steps import expand
 from ongpu.agent.schema.documents import Started
 from ongpu.model.findings import Error, Finding, error, refuse, warning
 from ongpu.model.inventory import Inventory, Node
 from ongpu.model.job import Request
 from ongpu.model.limits import Limit
+from ongpu.model.sbatch.terms import Terms
 from ongpu.model.status import Allocation
 from ongpu.model.units import show_roughly, show_time
 from ongpu.schedulers.base import (
@@ -24,7 +26,15 @@ from ongpu.schedulers.base import (
     Trial,
     unused,
 )
-from ongpu.schedulers.slurm import associations, job_script, refusals, sbatch_options, sinfo, squeue
+from ongpu.schedulers.slurm import (
+    associations,
+    job_script,
+    own_script,
+    refusals,
+    sbatch_options,
+    sinfo,
+    squeue,
+)
 from ongpu.sites import remembered
 from ongpu.sites.config import Site
 from ongpu.sites.connection import Answer, Connection
@@ -111,19 +121,28 @@ class Slurm:
     def dry_run(self, agent: Connection, request: Request, nodes: Sequence[Node]) -> Trial:
         submission = Submission("ongpu-check", agent.path(), request, (), ("true",))
         script = self.render(submission, agent.site)["job.sh"]
-        reply = agent.call(
-            operations.programs.ask_with_file, argv=["sbatch", "--test-only"], text=script
-        )
+        return self._trial(agent, script)
+
+    def try_script(self, agent: Connection, terms: Terms) -> Trial:
+        overrides = (directive.word for directive in terms.overrides)
+        return self._trial(agent, f"#!/bin/bash\n{own_script.head(terms)}true\n", *overrides)
+
+    def _trial(self, agent: Connection, script: str, *options: str) -> Trial:
+        argv = ["sbatch", "--test-only", *options]
+        reply = agent.call(operations.programs.ask_with_file, argv=argv, text=script)
         answer = msgspec.convert(reply, Answer)
         if re.search(r"Required node not available|nodes are busy", answer.err):
             return Trial(answered=True, is_full=True)
         start = re.search(r"to start at (\d{9,})", answer.err + answer.out)
         cpus = re.search(r"using (\d+) processors", answer.err + answer.out)
+        place = re.search(r" on nodes (\S+) in partition (\S+)", answer.err + answer.out)
         return replace(
             refusals.of_a_trial(answer, agent.site),
             answered=answer.status == 0,
             starts_in_s=max(0, int(start[1]) - answer.asked_at) if start else None,
             cpus=int(cpus[1]) if cpus else None,
+            nodes=len(set(expand(place[1]))) if place else None,
+            partition=place[2] if place else None,
         )
 
     def possible_nodes(self, request: Request, inventory: Inventory) -> list[Node]:
@@ -203,6 +222,8 @@ class Slurm:
         return sum("gpu" in line for line in answer.out.splitlines())
 
     def render(self, submission: Submission, site: Site) -> dict[str, str]:
+        if submission.script:
+            return {"job.sh": own_script.render(submission, submission.script)}
         return {"job.sh": job_script.render(submission, site)}
 
     def attach(self, started: Started, words: Sequence[str]) -> list[str]:
@@ -216,6 +237,8 @@ class Slurm:
         ]
 
     def submit_command(self, submission: Submission, folder: str) -> list[str] | None:
+        if submission.script:
+            return ["sbatch", "--parsable", *own_script.arguments(submission, submission.script)]
         return ["sbatch", "--parsable", f"{folder}/job.sh"]
 
     def submit_part(self, submission: Submission, part: range, after: str) -> list[str]:
@@ -230,6 +253,8 @@ class Slurm:
 
     def log_of(self, submission: Submission, number: int) -> str:
         assert submission.batch
+        if submission.script:
+            return own_script.log_name(submission.run_id, submission.script.tasks[number])
         task = number % submission.batch.size
         return f"{submission.run_id}_{number - task}.{task}.log"
 
@@ -270,8 +295,9 @@ class Slurm:
         if allocation.id is None:
             return None
         words = ["-j", allocation.id, *_at_its_cluster(allocation)]
-        if allocation.task is None:  # with the name too, since ids wrap
-            words += ["--name", allocation.tag]
+        name = allocation.job_name or allocation.tag
+        if allocation.task is None and "," not in name:  # with the name too, since ids wrap
+            words.append(f"--name={name}")
         states = agent.ask("sacct", "-nXP", "-o", "State", *words).out.split()
         return squeue.CAUSES.get(states[0]) if states else None
 
@@ -283,7 +309,7 @@ class Slurm:
 
     def cancel(self, agent: Connection, allocation: Allocation) -> Finding | None:
         name, cluster = allocation.name, _at_its_cluster(allocation)
-        if allocation.is_array or allocation.task is not None:
+        if allocation.is_array or allocation.task is not None or allocation.job_name:
             answer = agent.ask(*squeue.SQUEUE, *cluster)
             if jobs := _live_ids(allocation, squeue.parse(answer.out)):
                 answer = agent.ask("scancel", "--quiet", *cluster, *jobs)
@@ -301,7 +327,7 @@ def _at_its_cluster(allocation: Allocation) -> tuple[str, ...]:
 
 
 def _live_ids(allocation: Allocation, listed: dict[str, JobStatus]) -> list[str]:
-    """Return the id of a task that has not ended, or the ids of a sweep's live arrays."""
+    """Return the id of a job or task that has not ended, or the ids of a sweep's live arrays."""
     live = {name: str(job.id) for name, job in listed.items() if job.state != "ended"}
     if not allocation.is_array:
         return [job for name, job in live.items() if name == allocation.name]

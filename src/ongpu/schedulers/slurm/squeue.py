@@ -5,8 +5,9 @@ import re
 from ongpu.model.status import Obstacle
 from ongpu.schedulers.base import Cause, JobStatus
 
-# Named text fields: `--json` changes shape between versions. The name is last, as it is free text.
-SQUEUE = ("squeue", "--me", "--all", "--array", "--states=all", "-h", "--format=%i|%T|%S|%r|%j")
+# Named text fields: `--json` changes shape between versions. Those with free text come last.
+_FIELDS = "--Format=JobArrayID:|,State:|,StartTime:|,Reason:|,Name:|,STDOUT:|"
+SQUEUE = ("squeue", "--me", "--all", "--array", "--states=all", "-h", _FIELDS)
 
 CAUSES: dict[str, Cause] = {
     "CANCELLED": "cancel",
@@ -74,23 +75,33 @@ def parse(text: str) -> dict[str, JobStatus]:
     for line in text.splitlines():
         if not (row := re.fullmatch(r"(\d\S*)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|(.*)", line)):
             continue
-        job, state, start, reason, name = row.groups()
-        # An array is named for its first run.
-        if (task := job.partition("_")[2]).isdigit() and (
-            first_run := re.fullmatch(r"(.*_)(\d+)", name)
-        ):
-            name = f"{first_run[1]}{int(first_run[2]) + int(task)}"
-        if state in _ENDED:
-            statuses.setdefault(name, JobStatus(job, "ended", cause=CAUSES.get(state)))
-        elif state in _RUNNING:
-            statuses[name] = JobStatus(
-                job, "running", "suspended" if state == "SUSPENDED" else None
-            )
-        else:
-            expected = float(start) if start.isdigit() else None
-            detail, obstacle = _explained(reason)
-            statuses[name] = JobStatus(job, "queued", detail, expected, obstacle)
+        job, state, start, reason, name_and_log = row.groups()
+        name = _allocation_name(job, name_and_log)
+        status = status_of(job, state, start, reason)
+        if status.state != "ended" or name not in statuses:
+            statuses[name] = status
     return statuses
+
+
+def status_of(job: str, state: str, start: str, reason: str) -> JobStatus:
+    if state in _ENDED:
+        return JobStatus(job, "ended", cause=CAUSES.get(state))
+    if state in _RUNNING:
+        return JobStatus(job, "running", "suspended" if state == "SUSPENDED" else None)
+    detail, obstacle = _explained(reason)
+    return JobStatus(job, "queued", detail, float(start) if start.isdigit() else None, obstacle)
+
+
+def _allocation_name(job: str, name_and_log: str) -> str:
+    """Return the name by which ongpu knows a job. Only a user's own script keeps its own name."""
+    name, task = name_and_log.partition("|")[0], job.partition("_")[2]
+    in_a_record = re.search(r"/runs/([\w-]+)/(scheduler|\1_0\.[^/]+)\.log\|\s*$", name_and_log)
+    if in_a_record and not name.startswith(in_a_record[1]):
+        return f"{in_a_record[1]}_{task}" if task else in_a_record[1]
+    first_run = re.fullmatch(r"(.*_)(\d+)", name)
+    if task.isdigit() and first_run:  # a sweep's array is named for its first run
+        return f"{first_run[1]}{int(first_run[2]) + int(task)}"
+    return name
 
 
 def array_of(job_id: str) -> str:

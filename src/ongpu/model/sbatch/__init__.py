@@ -1,0 +1,1 @@
+"""A user's own job script: its `#SBATCH` lines, and what they ask for."""

@@ -1,0 +1,1 @@
+"""Read jobs that ongpu did not start, which are named SITE:JOBID."""
