@@ -76,6 +76,7 @@ srun python train.py \\
         ("-G1", ". /e/bin/activate\nmodule load python\npython a.py", "module load python"),
         ("-G1", "conda activate $WHICH\npython a.py", "conda activate $WHICH"),
         ("-G1", "conda activate a\n. /e/bin/activate\npython a.py", ". /e/bin/activate"),
+        ("-G1", ". venv/bin/activate\npython a.py", ". venv/bin/activate"),
         ("-G1", "python reads_slurm.py", "python reads_slurm.py"),
         ("-N1 -G2", "torchrun a.py", "torchrun a.py"),
     ],
@@ -158,7 +159,7 @@ def test_placeholders_are_named(tmp_path):
         ("-G1 --export=ALL", "./train.sh", ["warning"]),
         ("-G1", "module load cuda/12\npython a.py", ["info"]),
         ("-G1", "module load pytorch\npython a.py", []),
-        ("-G1 --get-user-env", "source env/bin/activate\npython a.py", []),
+        ("-G1 --get-user-env", "source ~/env/bin/activate\npython a.py", []),
     ],
 )
 def test_packages_that_came_from_the_login_shell(tmp_path, directives, body, told):

@@ -90,6 +90,10 @@ LINES = (
     "trap 'python3 note.py at-exit' EXIT",
     f"mkdir -p {TOP}/out\nexec > {TOP}/out/own$SLURM_ARRAY_TASK_ID.log",
     "sleep 300 &",
+    "for n in 1 2; do srun -N1 -n1 -o step$SLURM_ARRAY_TASK_ID.txt echo $n; done",
+    "(sleep 2; python3 note.py survived) &\ntrap true TERM\nkill -- -$$\nwait || true",
+    "trap 'python3 note.py warned' TERM\nscancel -b -s TERM ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+    "${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID} && sleep 1.5 && echo went on",
     "#SBATCH --gres=gpu:8",
 )
 ENDS = ("", "", "", "echo done", "exit 3", "false")

@@ -20,7 +20,7 @@ def made_in(folder, given, job):
     found = {str(path.relative_to(folder)): path.read_text() for path in paths}
     return {
         re.sub(rf"(?<=[-_])0*{job}(?=[._])", lambda at: "#" * (len(at[0]) - len(job) + 1), name): (
-            re.sub(r"\S*/slurm_script", "slurm_script", text)
+            re.sub(r"\S*/slurm_script|slurmstepd-\w+|JOB \d+ ON .*", "", text)
         )
         for name, text in found.items()
         if name not in given
@@ -31,7 +31,8 @@ def by_hand(site, seed, files, arguments):
     folder = site.root / f"by-hand-{seed}"
     write(folder, files)
     subprocess.run(["chown", "-R", f"--reference={site.root}", folder], check=True)
-    line = f"cd {site.site_root}/{folder.name}; sbatch --parsable --wait job.sbatch"
+    # The lab's wrapper of sbatch is a dash script, which would drop the function `module`.
+    line = f"cd {site.site_root}/{folder.name}; /usr/bin/sbatch --parsable --wait job.sbatch"
     job, status = site.ssh(
         shlex.join(["bash", "-lc", f"{line} {shlex.join(arguments)}; echo $?"])
     ).split()
@@ -57,11 +58,18 @@ def compare(site, seeds):
         with ThreadPoolExecutor(1) as beside:
             theirs = beside.submit(by_hand, site, seed, files, case.arguments)
             ours = under_ongpu(site, seed, files, case.arguments, imports=seed % 3 == 0)
-        assert ours == theirs.result(), f"seed {seed}:\n{case.script}"
-        return len(ours[1])
+        (status, made), (their_status, they_made) = ours, theirs.result()
+        assert made or they_made or "/dev/null" in case.script
+        names = [name for name in made | they_made if made.get(name) != they_made.get(name)]
+        differences = [f"{name}: {made.get(name)!r}, not {they_made.get(name)!r}" for name in names]
+        if status != their_status:
+            differences.append(f"status {status}, not {their_status}")
+        return "\n".join([f"seed {seed}:", case.script, *differences]) if differences else ""
 
     with ThreadPoolExecutor(3) as pool:
-        assert sum(pool.map(both, seeds)) > len(seeds)
+        differences = "\n\n".join(filter(None, pool.map(both, seeds)))
+    if differences:
+        pytest.fail(differences, pytrace=False)
 
 
 def test_composed_scripts(cluster):

@@ -120,3 +120,11 @@ def test_on_htcondor(anywhere):
     listed = {job["id"]: job["state"] for job in site.json("ls", "--foreign")["runs"]}
     assert [listed[job] for job in (running, never, crashed)] == ["running", "queued", "failed"]
     site.ssh("condor_rm -all")
+
+
+@pytest.mark.lab
+@pytest.mark.heavy
+def test_a_job_whose_logs_folder_is_missing(alpha):
+    job = sbatch(alpha, "-o logs/%j.out", "true")
+    assert alpha.reaches(job, "failed")["reason"] == "never-started"
+    assert "/logs, does not exist" in alpha("why", job).stdout

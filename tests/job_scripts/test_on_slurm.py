@@ -48,6 +48,9 @@ def test_a_script_that_requeues_itself_goes_on_in_another_attempt(beta):
         sleep 60 & wait
     """
     beta.write(script("-o log.txt", body))
+    # Slurm's SIGTERM for the requeue may come just as the supervisor asks about it.
+    once = f'[ "$1 $2" = "show job" ] && mkdir {beta.site_root}/asked 2>/dev/null && kill $$'
+    beta.fault("scontrol", f'{once}\nexec /usr/bin/scontrol "$@"')
     run = beta.detach("job.sbatch")
     waiting = until(lambda: (status := beta.json("status", run))["attempt"] == 2 and status)
     assert waiting["state"] in ("queued", "running")
@@ -126,3 +129,21 @@ def test_an_array_on_a_slow_disk(anywhere):
     anywhere.write(script("--array=0-5 -p mixed -c 5 -o /dev/null", body) | files)
     assert {x["node"] for x in anywhere.json("run", "job.sbatch")["runs"]} == {"b1", "b2"}
     assert [path.read_text() for path in anywhere.pulled()] == list(files.values())
+
+
+@pytest.mark.heavy
+def test_nodes_with_different_numbers_of_gpus(beta):
+    beta.write(script("-p mixed -N2 --gpus=5 --ntasks=2", "sleep 2"))
+    done = beta("run", "job.sbatch")
+    assert ("5 GPUs on 2 nodes" in done.stderr, "warning" in done.stderr) == (True, False)
+    assert [gpu["node"] for gpu in beta.json("report")["gpus"]] == ["b1"] * 4 + ["b2"]
+
+
+@pytest.mark.heavy
+def test_its_variables_are_those_that_sbatch_gives(cluster):
+    names = "env | cut -d= -f1 | grep '^S[LR]\\w*$' | sort"
+    cluster.write(script("-G1 -o names -e errors -i /dev/null", names))
+    ours = cluster("run", "job.sbatch").stdout
+    (cluster.root / "job.sbatch").write_text((cluster.project / "job.sbatch").read_text())
+    cluster.ssh(f"cd {cluster.site_root} && sbatch --wait job.sbatch")
+    assert ours == (cluster.root / "names").read_text()

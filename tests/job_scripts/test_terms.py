@@ -5,7 +5,6 @@ import pytest
 from ongpu.model.findings import Error
 from ongpu.model.sbatch import terms
 from ongpu.model.sbatch.script import JobScript
-from ongpu.runs.context import job_scripts
 from ongpu.schedulers.slurm import squeue
 
 
@@ -58,21 +57,6 @@ def test_a_sites_defaults_fill_only_what_is_open(line, added):
 def test_what_could_not_be_followed_is_refused(line, says):
     with pytest.raises(Error, match=says):
         of(line)
-
-
-@pytest.mark.parametrize(
-    ("line", "warns"),
-    [
-        ("cd ~/project", True),
-        ("#SBATCH -D /work/me", True),
-        ("cd $SLURM_SUBMIT_DIR", False),
-        ("cd /tmp/x", False),
-    ],
-)
-def test_leaving_the_copy_is_pointed_out(tmp_path, line, warns):
-    (tmp_path / "job").write_text(f"#!/bin/sh\n#SBATCH -t 1\n{line}\n")
-    _, findings = job_scripts.find(["job"], None, tmp_path, None)
-    assert [finding.code for finding in findings] == ["outside-the-copy"] * warns
 
 
 def test_a_job_with_its_own_name_is_known_by_its_log():

@@ -1,5 +1,8 @@
 """Which commands are job scripts, and how they run on a site that has no Slurm."""
 
+import subprocess
+import sys
+
 import pytest
 
 from lab.layout import H1, POOL
@@ -90,3 +93,24 @@ def test_the_job_file_gives_it_an_environment_only_by_asking(laptop, wheels):
 def test_refusals(laptop, words, says):
     laptop.write({"job": "#!/bin/sh\n#SBATCH -t 1\ntrue\n", "bare": "true\n"})
     assert says in laptop.refusal(*words)["message"]
+
+
+def test_it_finds_the_projects_environment_and_an_ignored_folder_to_write_into(laptop):
+    body = ". .venv/bin/activate\npython -c 'import sys; print(sys.prefix)' > results/where\ntrue"
+    laptop.write({"job": f"#!/bin/sh\n#SBATCH -o /dev/null\n{body}", "results/old": ""})
+    laptop.write({".gitignore": "results/\n.venv/\n"})
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", laptop.project / ".venv"], check=True
+    )
+    laptop("run", "job")
+    (results,) = laptop.pulled()
+    assert {x.name: x.read_text() for x in results.iterdir()} == {
+        "where": f"{laptop.project}/.venv\n"
+    }
+
+
+def test_an_error_that_the_last_line_hides_is_pointed_out(laptop):
+    laptop.write({"job": "#!/bin/sh\n#SBATCH -t 1\npython3 -c 'import no_such'\necho finished"})
+    done = laptop.json("run", "job")
+    assert (done["state"], done["findings"][0]["code"]) == ("succeeded", "python-package-missing")
+    assert "that the job script activates" in done["findings"][0]["fix"]

@@ -100,8 +100,7 @@ def test_a_quiet_follower_reads_only_the_pulse_and_remembers_no_miss(laptop, dis
         client = Client(login / "root", *count, start, speak)
         answer = following.follow(client, node.id, [0, 0], "0000", wait=60)
         assert answer["facts"]["started"] == {"job": "1"}, json.dumps(answer)
-        following.follow(client, node.id, [0, 0], answer["stage"], wait=60)
-    assert client.sent == b"first line\n"
+    assert client.sent == b"first line\n"  # with the news of the start, and no round trip later
     assert 10 <= counts[-1] - counts[0] <= 20
 
 

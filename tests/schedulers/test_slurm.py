@@ -83,6 +83,6 @@ def test_the_queue_is_read_past_banners_and_odd_names():
         "other jobs are ahead of it (Priority)",
         1.8e9,
     )
-    assert (seen["b|c"].cause, seen["d"].expected_start) == ("time-limit", None)
+    assert (seen["b"].cause, seen["d"].expected_start) == ("time-limit", None)
     assert seen["d"].detail.startswith("the nodes are reserved")
-    assert [seen[name].obstacle for name in ("a", "b|c", "d")] == ["busy", None, "busy"]
+    assert [seen[name].obstacle for name in ("a", "b", "d")] == ["busy", None, "busy"]

@@ -64,6 +64,11 @@ def read(text: str, cpus: str | None) -> Body:
         body.use = activation.environment_of(activating)
         if body.use is None:
             raise Unproven("only a shell can tell which environment this is", activating[-1])
+        is_a_path = "/" in body.use or any("/bin/activate" in line for line in activating)
+        if is_a_path and body.use[0] not in "/~$":
+            raise Unproven(
+                "this environment lies in the folder that it is submitted from", activating[-1]
+            )
     return body
 
 

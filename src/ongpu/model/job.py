@@ -100,7 +100,8 @@ class Request(msgspec.Struct, frozen=True):
     notify: str | None = None
     nodes: int = 1
     gpu_memory_mb: int | None = None
-    spread: tuple[int, ...] = ()  # the GPUs on each SSH host, if no single host has enough
+    # The GPUs on each SSH host, if no single host has enough; or their sum, if Slurm divides them.
+    spread: tuple[int, ...] = ()
 
     @property
     def total_gpus(self) -> int:
@@ -142,6 +143,8 @@ class Request(msgspec.Struct, frozen=True):
         return ", ".join(parts)
 
     def _gpus_in_words(self) -> str:
+        if len(self.spread) == 1:
+            return f"{self.total_gpus} GPUs on {self.nodes} nodes"
         if self.spread:
             per_host = " + ".join(map(str, self.spread))
             return f"{per_host} = {self.total_gpus} GPUs on {self.nodes} nodes"

@@ -102,6 +102,7 @@ class InCode:
         self._globbed: dict[str, list[str]] = {}
         self.read = [Mention(path, path) for path in sources if tree.why_left_out(path)]
         self.written: set[str] = set()
+        self.parents: set[str] = set()  # of what it writes
         absent = [x.rstrip("/") for x, why in tree.left_out.items() if why not in walk.NEVER_SENT]
         self.by_name: dict[str, list[str]] = {}
         for path in absent:
@@ -146,6 +147,7 @@ class InCode:
                     self.read.append(Mention(link, source))  # the link needs its target in the run
                 else:
                     self.written.update((path, posixpath.dirname(path)))
+                    self.parents.add(posixpath.dirname(path))
         for use in (use for use in uses if not use.writes):
             for path in self._paths(use.pattern, bases):
                 for match in self._matches(path):

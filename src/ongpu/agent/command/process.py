@@ -41,6 +41,8 @@ SIGNALLED = threading.Event()  # this process has had a signal from outside, at 
 
 
 class Command:
+    leads_a_group = False  # even where the scheduler signals every process
+
     def __init__(self, space: Workspace, runtime: JobRuntime, node: int, tell: "Tell") -> None:
         run = self.run = space.run
         self.space, self.plan, self.runtime = space, space.plan, runtime
@@ -110,7 +112,7 @@ class Command:
                 stderr=theirs[2],
                 cwd=folder,
                 env=dict(env, **self.secrets),
-                start_new_session=not self.runtime.signals_all,
+                start_new_session=self.leads_a_group or not self.runtime.signals_all,
                 preexec_fn=processes.die_with_parent,
             )
         except FileNotFoundError as error:

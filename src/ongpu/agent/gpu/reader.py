@@ -22,6 +22,7 @@ def start(env: Mapping[str, str]) -> "Optional[subprocess.Popen[bytes]]":
             stderr=subprocess.DEVNULL,
             env=env,
             bufsize=0,
+            start_new_session=True,  # out of reach of a signal for the job script's group
         )
     return None
 

@@ -18,7 +18,7 @@ from ..runtime.slurm import SlurmRuntime
 from ..workspace.base import Workspace
 from . import log_files
 from .log_files import LogFile
-from .relay import Relay
+from .relay import GROUP, JOB, Relay
 
 if TYPE_CHECKING:
     from ..schema.node_messages import Tell
@@ -29,6 +29,8 @@ _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 class BatchShell(Command):
     """A job script on a site that has no Slurm. `UnderSlurm` adds what only Slurm has."""
+
+    leads_a_group = True
 
     def __init__(self, space: Workspace, runtime: JobRuntime, node: int, tell: "Tell") -> None:
         super().__init__(space, runtime, node, tell)
@@ -42,6 +44,10 @@ class BatchShell(Command):
         env = dict(inherited, ONGPU_ATTEMPT=str(meeting["attempt"]))
         stand_ins = self.script["in_slurms_place"]
         if stand_ins is None:
+            if self.script["appends"] is None:  # which the wrapper's own option would give `srun`
+                env.pop("SLURM_OPEN_MODE", None)
+            else:
+                env["SLURM_OPEN_MODE"] = "a" if self.script["appends"] else "t"
             return env
         env = {name: value for name, value in env.items() if not name.startswith("SLURM")}
         env.update(stand_ins, SLURM_SUBMIT_DIR=self.plan["cwd"])
@@ -83,7 +89,7 @@ class BatchShell(Command):
             message = f"cannot read the script's --input, {source}: {error.strerror}"
             raise Refusal("file-not-shipped", message, "check its path") from None
         for stream, path in enumerate(paths):
-            if stream and self.logs and path == paths[0]:
+            if stream and self.logs and os.path.realpath(path) == os.path.realpath(paths[0]):
                 ends.append(os.dup(ends[1]))
                 continue
             log = log_files.open_if_regular(path, self.appends_to(path))
@@ -169,14 +175,22 @@ class UnderSlurm(BatchShell):
 
     def pump(self, wait: float) -> bool:
         has_happened = super().pump(wait)
-        for number, is_for_all in self.relay.take() if self.relay else ():
-            if number == signal.SIGCONT:  # Slurm sends it just before SIGTERM
-                self.watch.look(is_urgent=True)
-            if not is_for_all and self.process and self.code is None:
-                processes.send([self.process.pid], number)
-            if number in _ENDING and (is_for_all or self.runtime.is_stopping_the_job()):
-                self.stop("signal")
+        for number, meant in self.relay.take() if self.relay else ():
+            self._relay(number, meant)
         return has_happened
+
+    def _relay(self, number: int, meant: str) -> None:
+        if number == signal.SIGCONT:  # Slurm sends it just before SIGTERM
+            self.watch.look(is_urgent=True)
+        if meant != JOB and self.process and self.code is None:
+            processes.send([-self.process.pid if meant == GROUP else self.process.pid], number)
+        if number not in _ENDING:
+            return
+        if meant == JOB or " DUE TO " in self.runtime.logged():
+            self.stop("signal")
+        else:  # Slurm logs any SIGTERM as a cancellation, though the job goes on
+            self._add_slurms_last_words()
+            self.runtime.pass_over_the_log()
 
     def end_the_rest(self) -> None:
         if self.observers:
@@ -192,8 +206,9 @@ class UnderSlurm(BatchShell):
     def _add_slurms_last_words(self) -> None:
         """Copy what Slurm says of a job that it stops to the file where the user expects it."""
         if self.logs and self.runtime.is_stopping_the_job():
+            lines = re.findall(r"(?m)^.*\*\*\* JOB .*\n", self.runtime.logged())
             with ignoring(OSError):
-                os.write(self.logs[-1].writer, os.fsencode(self.runtime.logged()))
+                os.write(self.logs[-1].writer, os.fsencode("".join(lines)))
 
 
 def _of_an_array(job: int, tasks: List[int], index: Optional[int]) -> Dict[str, str]:

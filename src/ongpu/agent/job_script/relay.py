@@ -1,21 +1,35 @@
-"""Tell the signals that Slurm sends to the batch shell alone from those that the whole job gets.
+"""Find out whom a signal from Slurm was meant for.
 
-To Slurm the supervisor is the batch shell, so the first kind must be passed on to the script. The
-second kind must not be, or the script would get it twice. A witness shows the difference: an idle
-process beside the script, in which every signal that arrives stays pending.
+To Slurm the supervisor is the batch shell. Slurm may signal that shell alone, its process group, or
+every process of the job. Only the first two must be passed on, or the script would get a signal
+twice. Two witnesses show the difference: idle processes in which every signal stays pending. One
+is in the supervisor's process group, and the other is not.
 """
 
 import contextlib
 import signal
 import subprocess
 import time
-from typing import Iterator, List, Tuple
+from typing import Iterator, List, NamedTuple, Tuple
 
 from ..base import child
 from ..base.debug import ignoring
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM CONT URG XCPU XFSZ VTALRM PROF WINCH IO PWR"
 PATIENCE = 0.1  # seconds, in which Slurm has signalled every process of the job
+SHELL, GROUP, JOB = "shell", "group", "job"
+
+
+class _Witnesses(NamedTuple):
+    in_the_group: "subprocess.Popen[bytes]"
+    outside: "subprocess.Popen[bytes]"
+
+    def end(self) -> None:
+        for witness in self:
+            assert witness.stdin
+            witness.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                witness.wait(1)
 
 
 class Relay:
@@ -23,45 +37,45 @@ class Relay:
         named = (int(getattr(signal, "SIG" + name)) for name in _NAMES.split())
         self.numbers = [*named, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)]
         self.heard: List[Tuple[int, float]] = []
-        # A pending signal cannot be cleared, so a signal that was seen needs a new witness.
-        self.witnesses = dict.fromkeys(self.numbers, self._start_a_witness())
+        # A pending signal cannot be cleared, so a signal that was seen needs new witnesses.
+        self.witnesses = dict.fromkeys(self.numbers, self._start_witnesses())
         for number in self.numbers:
             signal.signal(number, lambda heard, _: self.heard.append((heard, time.monotonic())))
 
-    def _start_a_witness(self) -> "subprocess.Popen[bytes]":
-        def block() -> None:
-            signal.pthread_sigmask(signal.SIG_BLOCK, self.numbers)
+    def _start_witnesses(self) -> _Witnesses:
+        def start(is_outside: bool) -> "subprocess.Popen[bytes]":
+            return child.Popen(
+                ["cat"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=is_outside,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, self.numbers),
+            )
 
-        nowhere = subprocess.DEVNULL
-        return child.Popen(["cat"], stdin=subprocess.PIPE, stdout=nowhere, preexec_fn=block)
+        return _Witnesses(start(False), start(True))
 
     def pids(self) -> List[int]:
-        return sorted({witness.pid for witness in self.witnesses.values()})
+        return sorted({witness.pid for both in self.witnesses.values() for witness in both})
 
-    def take(self) -> Iterator[Tuple[int, bool]]:
-        """Yield each signal that has come, and whether the whole job has had it."""
+    def take(self) -> Iterator[Tuple[int, str]]:
+        """Yield each signal that has come, and whom it was for: `SHELL`, `GROUP` or `JOB`."""
         while self.heard:
             number, at = self.heard.pop(0)
-            witness = self.witnesses[number]
-            while not _is_pending(witness.pid, number) and time.monotonic() < at + PATIENCE:
+            both = self.witnesses[number]
+            while not _is_pending(both.outside.pid, number) and time.monotonic() < at + PATIENCE:
                 time.sleep(0.005)
-            is_for_all = _is_pending(witness.pid, number)
-            if is_for_all:
-                self.witnesses[number] = self._start_a_witness()
-                if witness not in self.witnesses.values():
-                    _end(witness)
-            yield number, is_for_all
+            meant = GROUP if _is_pending(both.in_the_group.pid, number) else SHELL
+            if _is_pending(both.outside.pid, number):
+                meant = JOB
+            if meant != SHELL:
+                self.witnesses[number] = self._start_witnesses()
+                if both not in self.witnesses.values():
+                    both.end()
+            yield number, meant
 
     def close(self) -> None:
-        for witness in set(self.witnesses.values()):
-            _end(witness)
-
-
-def _end(witness: "subprocess.Popen[bytes]") -> None:
-    assert witness.stdin
-    witness.stdin.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        witness.wait(1)
+        for both in set(self.witnesses.values()):
+            both.end()
 
 
 def _is_pending(pid: int, number: int) -> bool:

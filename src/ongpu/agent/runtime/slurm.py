@@ -80,6 +80,9 @@ class SlurmRuntime(JobRuntime):
         """Return what Slurm has written to the job's log during this attempt."""
         return self.run.scheduler_log(self._log_offset)
 
+    def pass_over_the_log(self) -> None:
+        self._log_offset = self.run.scheduler_log_size()
+
     def _logged_cause(self) -> Optional[str]:
         log = self.logged()
         return next((cause for pattern, cause in _LOGGED_CAUSES if re.search(pattern, log)), None)
@@ -100,7 +103,11 @@ class SlurmRuntime(JobRuntime):
 
     def requeued_for(self) -> Optional[str]:
         """Ask Slurm, since a script that requeues itself may end before it is signalled."""
-        description = programs.run(["scontrol", "show", "job", self.job_id])["out"]
+        argv = ["scontrol", "show", "job", self.job_id]
+        answer = programs.run(argv)
+        if answer["status"]:  # that signal is for the whole job, and may have ended `scontrol`
+            answer = programs.run(argv)
+        description = answer["out"]
         restarts, log = re.search(r"\bRestarts=(\d+)", description), self.logged()
         if restarts:
             is_requeued = int(restarts.group(1)) > int(os.environ.get("SLURM_RESTART_COUNT", 0))

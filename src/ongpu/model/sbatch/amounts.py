@@ -57,6 +57,11 @@ class Amounts:
             self.tasks = per_gpu * (self.gpus or 1)
         elif per_gpu and self.tasks and not self.gpus:
             self.gpus = rounded(self.tasks / per_gpu)
+        in_all = (
+            total_gpus[1] if total_gpus else (tasks or 0) * (self.gpus or 0) // (self.tasks or 1)
+        )
+        is_by_the_job = total_gpus or (tasks and "gpus-per-task" in options)
+        self.uneven_gpus = in_all if is_by_the_job and in_all % self.nodes else None
         self.cpus = self._cpus()
         self.memory_mb = self._memory()
 
@@ -74,6 +79,7 @@ class Amounts:
             constraint=self.constraint,
             options=tuple(str(Directive(*option)) for option in self.rest.items()),
             nodes=self.nodes,
+            spread=(self.uneven_gpus,) if self.uneven_gpus else (),
         )
 
     @property

@@ -3,14 +3,14 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
 
 from msgspec.structs import replace as changed
 
 from ongpu.agent.base.debug import ignoring
-from ongpu.model import command, reach, settings
+from ongpu.model import command, settings
 from ongpu.model.findings import Finding, info, refuse, warning
 from ongpu.model.reach import Sources
 from ongpu.model.sbatch import directives
@@ -20,7 +20,6 @@ from ongpu.model.text import LARGEST, too_large
 from ongpu.model.tree import Tree
 
 _RUN_AS_THEY_ARE = (".py", ".sh", ".ipynb")
-_SLURMS = ("srun", "sbatch", "salloc", "scontrol", "scancel", "squeue", "sacct")
 _PUBLIC = ("account", "partition", "qos", "options")  # resources that any job on a site may need
 _BUILDS = ("python", "packages", "requirements", "conda", "as_of", "patches", "post_install")
 
@@ -48,7 +47,7 @@ def find(
     if len(data) > LARGEST:
         raise too_large("bad-option", words[0], LARGEST)
     text, findings = mended(data, words[0])
-    return JobScript(words[0], text), [*findings, *directives.ignored(text), *_elsewhere(text)]
+    return JobScript(words[0], text), [*findings, *directives.ignored(text)]
 
 
 def _position(words: Sequence[str]) -> int:
@@ -67,24 +66,6 @@ def _read(path: str, folder: Path | None, tree: Tree) -> tuple[bytes | None, boo
             with (folder / path).open("rb") as file:
                 return file.read(LARGEST + 1), bool((folder / path).stat().st_mode & 0o100)
     return None, False
-
-
-def _elsewhere(text: str) -> Iterator[Finding]:
-    """Warn if the script leaves the run's copy of the project for a folder of the site's."""
-    far = (
-        r"""["']?(/(?!tmp\b|dev/shm|(local|scratch)/?\$)\w|~|\$\{?(HOME|WORK|SCRATCH|PROJECT)\b)"""
-    )
-    lines = [line for line in text.split("\n") if re.match(rf"\s*(cd|pushd) +{far}", line)]
-    folder = directives.as_options(directives.of_a_script(text)).get("chdir") or ""
-    if folder.startswith("/"):
-        lines.insert(0, f"#SBATCH --chdir={folder}")
-    if lines:
-        message = (
-            "the script works in a folder of the site's, so it runs the code that is there, "
-            "and what it writes there is not pulled"
-        )
-        fix = "to run your copy, use $SLURM_SUBMIT_DIR; or to pull from there, --in-place DIR"
-        yield warning("outside-the-copy", message, fix, [line.strip() for line in lines[:3]])
 
 
 def with_settings(
@@ -148,20 +129,3 @@ def for_reading(script: JobScript | None, subfolder: str) -> tuple[Sources, list
         [] if folder.startswith("/") else [folder],
         assigned | unnamed,
     )
-
-
-def with_what_it_uses(script: JobScript, sources: Sources) -> JobScript:
-    """Note what the script, or code that it leads to, uses of Slurm.
-
-    In a Python file or a config only `sbatch` counts, since those mention the rest in passing.
-    """
-    calls = set()
-    for path, text in sources.items():
-        is_shell = not (reach.is_python(path, text) or path.endswith(reach.CONFIGS))
-        is_the_script = posixpath.basename(path) == posixpath.basename(script.path)
-        code = re.sub(r"(?m)(^|\s)#.*", "", text)
-        for name in _SLURMS if is_shell or is_the_script else ("sbatch",):
-            if path != reach.THE_COMMAND and re.search(rf"(?<![\w.-]){name}(?![\w./=-])", code):
-                calls.add(name)
-    counts = re.search(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)", "\n".join(sources.values()))
-    return changed(script, calls=tuple(sorted(calls)), counts_its_tasks=bool(counts))

@@ -60,6 +60,19 @@ class Named:
             )
         return self
 
+    def add_empty_folders(self, paths: Iterable[str]) -> None:
+        """Give the run the ignored folders that it writes into, since by hand they are there."""
+        folders = {
+            path: ("folder", "")
+            for path in paths
+            if self.tree.why_left_out(path) not in (None, walk.AN_INPUT, *walk.NEVER_SENT)
+            and (self.root / path).is_dir()
+            and not (self._ignored_link(path) or script.is_sent(path, self.tree.code))
+            and not any(is_under(path, x) or is_under(x, path) for x in (*self.inputs, *self.data))
+        }
+        if folders:
+            self.tree = replace(self.tree, code=self.tree.code | folders)
+
     @property
     def added(self) -> frozenset[str]:
         return frozenset(self._files)

@@ -77,9 +77,10 @@ def gather(
     named = Named(tree, root, list(merged.get("data", {})), is_on_the_site if site.ssh else None)
     full = FullPaths()
     if not in_place:
-        named.take(
-            _mentioned([*commands, *resuming, *preparing], variables, all_sources, project, tree)
+        mentioned, written_into = _mentioned(
+            [*commands, *resuming, *preparing], variables, all_sources, project, tree
         )
+        named.take(mentioned).add_empty_folders(written_into)
         spellings = full_paths.roots_of(root, subfolder)
         full = FullPaths(spellings, tuple(named.staying), named.moved, not site.ssh)
     outside: list[str] = []
@@ -113,7 +114,8 @@ def _mentioned(
     sources: Sources,
     project: Project,
     tree: Tree,
-) -> list[Mention]:
+) -> tuple[list[Mention], set[str]]:
+    """Return the paths that the job may read, and the folders that it writes files into."""
     root, subfolder = project.root, project.subfolder
     words = [word for line in commands if line for word in _arguments(line)]
     short = (value for value in variables.values() if 0 < len(value) < 1000)
@@ -122,7 +124,8 @@ def _mentioned(
     # Of a folder that the code writes into, only what it also reads is needed.
     outputs = {path for path in in_code.written if os.path.isdir(root / path)}
     arguments = mentions.in_arguments(dict.fromkeys(words), subfolder, root)
-    return [*(mention for mention in arguments if mention.path not in outputs), *in_code.read]
+    read = [*(mention for mention in arguments if mention.path not in outputs), *in_code.read]
+    return read, in_code.parents
 
 
 def _outside(sources: Sources, variables: dict[str, str], tree: Tree) -> list[str]:

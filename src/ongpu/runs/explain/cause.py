@@ -69,7 +69,10 @@ def _from_its_logs(
 ) -> list[Finding]:
     text, wants_gpu = b"\n".join(parts.values()), _wants_gpu(status)
     needs_a_cause = is_open(status) or status.reason == "time-limit"
-    if not needs_a_cause and not cause.explain(text, failed=False, wants_gpu=wants_gpu):
+    # A job script without `set -e` ends well whatever happened before its last line.
+    may_hide_one = facts["record"].get("is_a_job_script") and status.state == "succeeded"
+    failed = None if may_hide_one else False
+    if not needs_a_cause and not cause.explain(text, failed, wants_gpu):
         return list(status.findings)  # which saves a healthy run a round trip
     job = circumstances.job_of(agent, status.id)
     setting = circumstances.setting_of(agent, msgspec.convert(facts["record"], Record), job)
@@ -77,8 +80,8 @@ def _from_its_logs(
         success_codes = job.get("settings", {}).get("success_exit_codes", [])
         ending = facts["exit"] or documents.NO_ENDING
         return _of_a_failure(agent, status, ending, parts, setting, success_codes)
-    known = {finding.code for finding in status.findings}
-    signs = cause.explain(text, failed=False, wants_gpu=wants_gpu, setting=setting)
+    known = {finding.code for finding in status.findings} | {cause.UNKNOWN}
+    signs = cause.explain(text, failed, wants_gpu, setting=setting)
     if status.reason == "time-limit":  # it may have hung since one of its processes crashed
         signs = cause.before_a_hang(text, setting) + signs
     return [*status.findings, *(sign.as_warning() for sign in signs if sign.code not in known)]

@@ -35,7 +35,7 @@ def findings(foreign: Foreign) -> list[Finding]:
         return list(status.findings)
     text, wants_gpu = _excerpts(foreign), bool(foreign.job.request.gpus)
     if text is None:
-        return [*status.findings, _no_log(foreign, status)]
+        return _without_a_log(foreign, status)
     if status.reason not in _ONLY_A_STATUS:
         # A script without `set -e` ends well whatever happened before its last line.
         signs = cause.explain(
@@ -49,13 +49,20 @@ def findings(foreign: Foreign) -> list[Finding]:
     return [first, *rest]
 
 
-def _no_log(foreign: Foreign, status: Status) -> Finding:
-    places = " or ".join(foreign.job.kept_logs)
-    what = f"its log is not at {places}" if places else "it keeps no log"
+def _without_a_log(foreign: Foreign, status: Status) -> list[Finding]:
+    logs = foreign.job.kept_logs
+    if status.state == "failed" and (status.elapsed_s or 0) < 10:
+        folders = [os.path.dirname(path) for path in (foreign.job.folder + "/", *logs)]
+        has_its_folder, *are_there = foreign.agent.call(operations.files.exists, paths=folders)
+        if has_its_folder and not all(are_there):
+            missing = folders[1 + are_there.index(False)]
+            message = f"it never started, since the folder of its log, {missing}, does not exist"
+            return [error("never-started", message, "make that folder, and submit it again")]
+    if not logs and status.state != "failed":
+        return list(status.findings)
+    what = f"its log is not at {' or '.join(logs)}" if logs else "it keeps no log"
     message = f"{what}, so only the scheduler's record is known"
-    if places and status.state == "failed" and (status.elapsed_s or 0) < 5:
-        message += "; a job whose log's folder is missing fails at once"
-    return warning("log-not-found", message, "ongpu why --log FILE" if places else None)
+    return [*status.findings, warning("log-not-found", message, "ongpu why --log FILE")]
 
 
 def with_its_cause(foreign: Foreign) -> Status:
@@ -87,11 +94,11 @@ def _why_it_waits(foreign: Foreign, status: Status) -> Finding:
     agent, job = foreign.agent, foreign.job
     if status.findings:
         return status.findings[0]
-    fix = (
-        f"{foreign.scheduler.cancel_program} {job.id} on {status.site}, and ask for what it allows"
-    )
+    fix = f"{foreign.scheduler.cancel_program} {job.id} on {status.site}, and submit it anew"
     inventory = schedulers.queue(agent.site.scheduler).inventory(agent)
-    faults = capacity.hold(job.request, inventory, agent.site.habits, status.site).faults
+    faults = capacity.hold(
+        changed(job.request, spread=()), inventory, agent.site.habits, status.site
+    ).faults
     if status.obstacle == "permanent":
         return error("impossible-request", status.detail or "", fix, [f.message for f in faults])
     # A scheduler that has merely found the nodes busy knows better than our own check.

@@ -243,6 +243,8 @@ class _OfAScript(_Check):
         super().__init__(agent, inventory, request)
         notes = tuple(note for note in self.verdict.notes if note.severity != "info")
         self.verdict = replace(self.verdict, request=request, notes=notes)
+        if trial.answered:  # Slurm has found nodes, which need not all be alike
+            self.verdict = replace(self.verdict, no_such_nodes=())
         self.trials[request] = trial
 
     def _try_partitions(self) -> tuple[Request, Trial]:

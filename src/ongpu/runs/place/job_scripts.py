@@ -33,6 +33,7 @@ def place(
     trial = scheduler.try_script(agent, asked)
     amounts = Amounts(asked.options, trial.nodes)
     least = Amounts(asked.options, trial.nodes, math.floor).request
+    least = changed(least, spread=())
     if amounts.leaves_nodes_open and not trial.nodes:  # so the amounts for one node are not known
         least = changed(least, gpus=min(least.gpus, 1), cpus=None, memory_mb=None)
     placed = checking.as_it_is_written(agent, least, trial, fresh)

@@ -27,7 +27,7 @@ from ongpu.model.tree import Code, Stats, Tree
 from ongpu.project import git, imports, packages, snapshot
 from ongpu.project.imports import Imports
 from ongpu.project.root import Project
-from ongpu.runs.context import job_scripts, script, stated_inputs, surroundings
+from ongpu.runs.context import job_scripts, script, script_body, stated_inputs, surroundings
 from ongpu.runs.context.full_paths import FullPaths
 from ongpu.runs.context.surroundings import Surroundings
 from ongpu.runs.place import placing
@@ -151,7 +151,10 @@ def resolve_job(
         batch, merged, notes = job_scripts.with_settings(
             batch, merged, site.defaults, in_the_file, given
         )
-        findings += notes
+        tree, absent = script_body.with_its_environments(
+            batch, tree, project.root, subfolder, list(merged.get("data", ())), not site.ssh
+        )
+        findings += (*notes, *absent, *script_body.elsewhere(batch, tree))
 
     def is_on_the_site(path: str) -> bool:
         return bool(placing.any_host(agent).call(operations.files.exists, paths=[path])[0])
@@ -164,7 +167,7 @@ def resolve_job(
     words = command.fill(merged["command"], merged.get("parameters", {}))
     main = script.main_file(words, subfolder)
     if batch:
-        batch = job_scripts.with_what_it_uses(batch, around.sources)
+        batch = script_body.with_what_it_uses(batch, around.sources)
     else:
         findings += _absent_scripts(job, words, subfolder, around, serves)
     faults: list[Finding] = []

@@ -222,13 +222,15 @@ def _log_patterns(agent: Connection, job: ForeignJob) -> tuple[str | None, str |
     """Ask the controller, or accounting from 24.05 on, or else read how the job was submitted."""
     shown = agent.ask("scontrol", "show", "job", job.id).out
     paths = dict(re.findall(r"(?m)^\s*Std(Out|Err)=(.*)", shown))
-    if paths:
-        return paths.get("Out"), paths.get("Err")
+    if paths or "BatchFlag=0" in shown:  # a job of `srun` or `salloc` prints to its terminal
+        return paths.get("Out", "/dev/null"), paths.get("Err")
     which = ("--allocations", f"--jobs={job.id}")
     for row in _sacct(agent, {"out": "StdOut", "err": "StdErr"}, *which)[0]:
         if row["out"]:
             return row["out"], row["err"]
     lines = [row["line"] for row in _sacct(agent, {"line": "SubmitLine"}, *which)[0]]
+    if re.match(r"(\S*/)?(srun|salloc) ", "".join(lines[-1:])):
+        return "/dev/null", None
     typed = directives.of_options(map(shlex.quote, "".join(lines[-1:]).split()[1:]))
     # The first word that is no option is the script, and the words after it are the script's.
     at = next((n for n, word in enumerate(typed) if not word.word.startswith("-")), len(typed))

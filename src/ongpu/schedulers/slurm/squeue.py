@@ -32,7 +32,7 @@ _REASONS: tuple[tuple[str, str, Obstacle | None], ...] = (
         "it cannot start: the job that it waits for has failed",
         "permanent",
     ),
-    (r"JobArrayTaskLimit", "waiting for its turn under --max-parallel", None),
+    (r"JobArrayTaskLimit", "waiting for its turn, since only so many may run at once", None),
     (r"BeginTime", "waiting for its start time", None),
     (r"JobHeldUser", "you have put it on hold", None),
     (r"JobHeldAdmin|.*held.*", "it is on hold, and waits until it is released", None),
