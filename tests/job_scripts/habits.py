@@ -85,14 +85,15 @@ LINES = (
     'read -r first || true\npython3 note.py stdin "$first"',
     "ls no-such-file",
     "module list 2>&1 | head -n 1",
-    "trap 'python3 note.py trapped' USR1\nscancel -b -s USR1 ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+    # A trap acts once, since `scancel` may repeat itself for an array that is still starting.
+    "trap 'trap true USR1; python3 note.py trapped' USR1\nscancel -b -s USR1 ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
     "${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}\nsleep 1.5",
     "trap 'python3 note.py at-exit' EXIT",
     f"mkdir -p {TOP}/out\nexec > {TOP}/out/own$SLURM_ARRAY_TASK_ID.log",
     "sleep 300 &",
     "for n in 1 2; do srun -N1 -n1 -o step$SLURM_ARRAY_TASK_ID.txt echo $n; done",
-    "(sleep 2; python3 note.py survived) &\ntrap true TERM\nkill -- -$$\nwait || true",
-    "trap 'python3 note.py warned' TERM\nscancel -b -s TERM ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+    "(sleep 2; python3 note.py survived) &\ntrap true TERM\nsleep 0.3\nkill -- -$$\nwait || true",
+    "trap 'trap true TERM; python3 note.py warned' TERM\nscancel -b -s TERM ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
     "${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID} && sleep 1.5 && echo went on",
     "#SBATCH --gres=gpu:8",
 )

@@ -19,6 +19,7 @@ _LOGGED_CAUSES = (
     (r"DUE TO (PREEMPTION|JOB REQUEUE)", "preempted"),
     (r"JOB \S+ ON \S+ CANCELLED", "cancel"),
 )
+_TERMINATED = (-15, 143)  # a program's status after SIGTERM, directly or under a shell
 
 
 class SlurmRuntime(JobRuntime):
@@ -105,7 +106,7 @@ class SlurmRuntime(JobRuntime):
         """Ask Slurm, since a script that requeues itself may end before it is signalled."""
         argv = ["scontrol", "show", "job", self.job_id]
         answer = programs.run(argv)
-        if answer["status"]:  # that signal is for the whole job, and may have ended `scontrol`
+        while answer["status"] in _TERMINATED:  # that signal is for the whole job, `scontrol` too
             answer = programs.run(argv)
         description = answer["out"]
         restarts, log = re.search(r"\bRestarts=(\d+)", description), self.logged()
