@@ -84,6 +84,7 @@ def test_the_job_file_gives_it_an_environment_only_by_asking(laptop, wheels):
     [
         (["run", "--batch", "absent"], "there is no job script absent"),
         (["run", "--batch", "bare"], "names no interpreter"),
+        (["run", "empty.sbatch"], "names no interpreter"),
         (["run", "--launcher", "torchrun", "job"], "starts its own processes"),
         (["run", "--option=--array=5-1", "job"], "not a list of tasks"),
         (["run", "--option=--array=1-999999999", "job"], "at most 10,000"),
@@ -91,7 +92,7 @@ def test_the_job_file_gives_it_an_environment_only_by_asking(laptop, wheels):
     ],
 )
 def test_refusals(laptop, words, says):
-    laptop.write({"job": "#!/bin/sh\n#SBATCH -t 1\ntrue\n", "bare": "true\n"})
+    laptop.write({"job": "#!/bin/sh\n#SBATCH -t 1\ntrue\n", "bare": "true\n", "empty.sbatch": ""})
     assert says in laptop.refusal(*words)["message"]
 
 

@@ -27,6 +27,8 @@ def has_directives(data: bytes) -> bool:
 def mended(data: bytes, path: str) -> tuple[str, list[Finding]]:
     """Return a script's text in the form that sbatch takes. All other bytes stay as they are."""
     text, findings = os.fsdecode(data), []
+    if b"\n" not in data:  # as old Macs end their lines
+        text = text.replace("\r", "\n")
     if data.startswith(_MARKS) or b"\r\n" in data:
         text = decode(data) if data.startswith(_MARKS[1:]) else text.removeprefix("\ufeff")
         text = re.sub(r"\r+(\n|\Z)", r"\1", text)

@@ -37,7 +37,8 @@ def find(
     data, is_executable = _read(words[at], folder, tree)
     if batch and data is None:
         raise refuse("file-not-shipped", f"there is no job script {words[0]}", "check its path")
-    if data is None or not (batch or has_directives(data[:LARGEST])):
+    is_named_so = words[0].endswith((".sbatch", ".slurm")) and not is_executable
+    if data is None or not (batch or is_named_so or has_directives(data[:LARGEST])):
         return None, []
     is_a_command = at or words[0].endswith(_RUN_AS_THEY_ARE) or ("/" in words[0] and is_executable)
     if is_a_command and not batch:
