@@ -55,13 +55,16 @@ def usage(call: Call) -> Json:
     """Return the cards, the runs that wait for them, and HTCondor's daemons if it has the cards."""
     in_a_job = "_CONDOR_SCRATCH_DIR" in os.environ
     condor = [name for name in ("condor_startd", "condor_schedd") if processes.is_running(name)]
-    report = gpus.cards_with_obstacles()
-    return dict(report, waiting=demand(call.root), condor=[] if in_a_job else condor)
+    # A run locks its GPUs before it claims its attempt. In this order, it counts exactly once.
+    report, wanted = gpus.cards(), demand(call.root)
+    holding = gpus.note_obstacles(report["cards"])
+    waiting = [count for run_id, count in wanted.items() if run_id not in holding]
+    return dict(report, waiting=waiting, condor=[] if in_a_job else condor)
 
 
-def demand(root: str) -> List[int]:
+def demand(root: str) -> Dict[str, int]:
     """Return how many GPUs each waiting run of this root wants."""
-    counts = []
+    counts = {}
     for entry in fs.names_in(os.path.join(root, "live")):
         listed = RunFolder(root, entry.partition("-")[2])
         if not listed.is_alive():
@@ -72,7 +75,7 @@ def demand(root: str) -> List[int]:
             plan = run.read("plan.json") or (run.group() or run).read("plan.json") or {}
             count = (plan.get("gpus") or {}).get("count")
             if count:
-                counts.append(count)
+                counts[run.id] = count
     return counts
 
 

@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 import time
-from typing import Dict, List, Optional
+from typing import Dict, List, NamedTuple, Optional, Set
 
 from ..base import encoding, location
 from ..base.encoding import Json
@@ -36,22 +36,29 @@ def cards() -> Json:
     return dict(report, cards=visible.allowed(report["cards"], os.environ))
 
 
-def cards_with_obstacles() -> Json:
-    """Return the cards, each with the `obstacle` that keeps it from being free, if any."""
-    report = cards()
+def note_obstacles(listed: List[Json]) -> Set[str]:
+    """Give each card the `obstacle` that keeps it from being free. Return the holders' ids."""
     holders = _holders()
-    for card in report["cards"]:
+    for card in listed:
         card["obstacle"] = _obstacle(card, holders.get(_lock_name(card)))
-    return report
+    return {holder.run_id for holder in holders.values()}
 
 
-def _holders() -> Dict[str, str]:
+class _Holder(NamedTuple):
+    run_id: str
+    user: str
+
+    def __str__(self) -> str:
+        return f"run {self.run_id} of {self.user}"
+
+
+def _holders() -> Dict[str, _Holder]:
     try:
         with open("/proc/net/unix", "rb") as file:
             listing = file.read().decode(errors="replace")
     except OSError:
         return {}
-    return {uuid: "run {} of {}".format(*who) for uuid, *who in re.findall(_HOLDER, listing)}
+    return {uuid: _Holder(*who) for uuid, *who in re.findall(_HOLDER, listing)}
 
 
 def _lock_name(card: Json) -> str:
@@ -59,7 +66,7 @@ def _lock_name(card: Json) -> str:
     return str(card["uuid"]).replace("/", "_")
 
 
-def _obstacle(card: Json, holder: Optional[str]) -> Optional[str]:
+def _obstacle(card: Json, holder: object) -> Optional[str]:
     which = "a slice of GPU {}" if visible.is_slice(card["uuid"]) else "GPU {}"
     which = which.format(card["index"])
     if holder:
