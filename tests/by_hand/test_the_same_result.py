@@ -122,6 +122,7 @@ def test_on_this_machine(laptop, first):
 
 
 @pytest.mark.lab
+@pytest.mark.heavy
 def test_on_slurm(alpha):
     alpha("site", "set", "alpha", "build.on=login")
     compare(alpha, range(8, 16, 2), "--cpus", "1", "--memory", "200M")
