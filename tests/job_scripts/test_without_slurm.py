@@ -1,11 +1,14 @@
 """Which commands are job scripts, and how they run on a site that has no Slurm."""
 
+import itertools
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from lab.layout import H1, POOL
+from ongpu.agent.job_script.batch_shell import BatchShell
 
 SCRIPT = """\
 #!/bin/bash -e
@@ -115,3 +118,12 @@ def test_an_error_that_the_last_line_hides_is_pointed_out(laptop):
     done = laptop.json("run", "job")
     assert (done["state"], done["findings"][0]["code"]) == ("succeeded", "python-package-missing")
     assert "that the job script activates" in done["findings"][0]["fix"]
+
+
+def test_no_piece_of_a_log_is_lost_when_the_reader_pauses():
+    pieces, heard = [b"%d " % number for number in range(200)], []
+    log = Mock(read=Mock(side_effect=itertools.chain(pieces, itertools.repeat(b""))))
+    shell = Mock(streams={log: 0}, hear=lambda _, __, data: heard.append(data))
+    while BatchShell._read_the_logs(shell):
+        pass
+    assert heard == pieces

@@ -1,5 +1,6 @@
 """A job script on its first node: with its own interpreter, files, variables and signals."""
 
+import itertools
 import os
 import re
 import signal
@@ -113,7 +114,7 @@ class BatchShell(Command):
     def _read_the_logs(self, at_most: int = 64) -> bool:
         has_read = False
         for log, stream in self.streams.items():
-            for data, _ in zip(iter(log.read, b""), range(at_most)):
+            for data in itertools.islice(iter(log.read, b""), at_most):
                 self.hear(self.name, stream, data)
                 has_read = True
         return has_read
