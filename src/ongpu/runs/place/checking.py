@@ -3,7 +3,7 @@
 A job that cannot start is never queued.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from msgspec.structs import replace as changed
@@ -24,26 +24,23 @@ _EIGHTHS = (8, 7, 6, 4, 2)  # of a default share, tried in turn
 
 
 def place(agent: Connection, request: Request, fresh: bool) -> Placement:
-    """Place a request. A remembered inventory may let it through, but only a fresh one refuses."""
-    scheduler = schedulers.queue(agent.site.scheduler)
-    request, notes = scheduler.translate(request, agent.site)
-    if not fresh and (known := remembered.inventory(agent.site)):
-        placed = _Check(agent, known, request).placement(certain=False)
-        if placed:
-            return replace(placed, findings=(*notes, *placed.findings))
-    placed = _Check(agent, scheduler.inventory(agent), request).placement(certain=True)
-    assert placed
+    request, notes = schedulers.queue(agent.site.scheduler).translate(request, agent.site)
+    placed = _checked(agent, lambda inventory: _Check(agent, inventory, request), fresh)
     return replace(placed, findings=(*notes, *placed.findings))
 
 
 def as_it_is_written(agent: Connection, request: Request, trial: Trial, fresh: bool) -> Placement:
     """Check a job script's request, to which nothing is added. `trial` is of the script itself."""
+    return _checked(agent, lambda inventory: _OfAScript(agent, inventory, request, trial), fresh)
+
+
+def _checked(agent: Connection, check: "Callable[[Inventory], _Check]", fresh: bool) -> Placement:
+    """Run a check. A remembered inventory may let a request pass, but only a fresh one refuses."""
     if not fresh and (known := remembered.inventory(agent.site)):
-        placed = _OfAScript(agent, known, request, trial).placement(certain=False)
+        placed = check(known).placement(certain=False)
         if placed:
             return placed
-    inventory = schedulers.queue(agent.site.scheduler).inventory(agent)
-    placed = _OfAScript(agent, inventory, request, trial).placement(certain=True)
+    placed = check(schedulers.queue(agent.site.scheduler).inventory(agent)).placement(certain=True)
     assert placed
     return placed
 

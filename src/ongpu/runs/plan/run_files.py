@@ -108,9 +108,8 @@ class RunFiles:
         }
         before = () if self.run.prepares else chosen.stated.before_command
         own_code_first = ""
-        if not (
-            recipe or chosen.stated.image or self._is_as_by_hand
-        ):  # the environment is taken as it is
+        is_taken_as_it_is = not (recipe or chosen.stated.image)
+        if is_taken_as_it_is and not self._is_as_by_hand:
             own_code_first = activation.own_code_first(self._python, self.run.resolved.job.packages)
         return activation.start_script(
             self._root,
