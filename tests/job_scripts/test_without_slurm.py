@@ -86,6 +86,7 @@ def test_the_job_file_gives_it_an_environment_only_by_asking(laptop, wheels):
     ("words", "says"),
     [
         (["run", "--batch", "absent"], "there is no job script absent"),
+        (["run", "jbo.sbatch"], "there is no job script jbo.sbatch"),
         (["run", "--batch", "bare"], "names no interpreter"),
         (["run", "empty.sbatch"], "names no interpreter"),
         (["run", "--launcher", "torchrun", "job"], "starts its own processes"),

@@ -35,9 +35,10 @@ def find(
         return None, []
     at = 0 if batch else _position(words)
     data, is_executable = _read(words[at], folder, tree)
-    if batch and data is None:
-        raise refuse("file-not-shipped", f"there is no job script {words[0]}", "check its path")
     is_named_so = words[0].endswith((".sbatch", ".slurm")) and not is_executable
+    # With a slash it may be a program that the site or an input has.
+    if data is None and (batch or (is_named_so and "/" not in words[0])):
+        raise refuse("file-not-shipped", f"there is no job script {words[0]}", "check its path")
     if data is None or not (batch or is_named_so or has_directives(data[:LARGEST])):
         return None, []
     is_a_command = at or words[0].endswith(_RUN_AS_THEY_ARE) or ("/" in words[0] and is_executable)
