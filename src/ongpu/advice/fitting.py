@@ -1,25 +1,18 @@
 """Before anything is built: choose builds that fit the GPUs, or say why none does."""
 
 import datetime
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ongpu.advice import companions, pairing, stack, tables, torch_wheels
+from ongpu.advice import companions, frameworks, jax_builds, pairing, stack, tables, torch_wheels
 from ongpu.advice.tables import Release
 from ongpu.model.findings import Finding, error, info, warning
-from ongpu.model.stack import ARM, FIRST_RECENT, LINUX, Build, Compat, Fit, Gpu, numbers
+from ongpu.model.stack import ARM, Build, Compat, Fit, Gpu, numbers
 
-NAMES = {
-    "torch": ("torch",),
-    "tensorflow": ("tensorflow-gpu", "tensorflow", "tensorflow-cpu"),
-    "jax": ("jax",),
-}
 MOST_DAYS_BACK = 4 * 365  # further than this, an older version is the user's to choose
 LAST_TENSORFLOW_GPU = "2.11"  # later ones are stubs that fail to build
 LAST_1_WITH_CUDA = "1.15.0"  # under the name `tensorflow`
@@ -57,7 +50,8 @@ class Fitting:
 
     def __post_init__(self) -> None:
         wish = self.wish
-        self.stated = stated(wish.lines, wish.architecture)
+        self.stated = frameworks.stated(wish.lines, wish.architecture)
+        self.named_jax = jax_builds.as_named(self.stated.get("jax"), wish.lines)
         self.offer = torch_wheels.Offer.of(wish.lines, wish.site_wheels, wish.architecture)
         self.setting = stack.Setting(compat=wish.compat)
         self.cautious = [
@@ -90,8 +84,8 @@ class Fitting:
         """Return the framework whose CUDA wheels torch must share, and that CUDA's family."""
         if not self.gpus:
             return None
-        if "jax" in self.stated and (named := self._jax_as_named()) and named.cuda:
-            return "jax", stack.family(named)
+        if self.named_jax and self.named_jax.cuda:
+            return "jax", stack.family(self.named_jax)
         wanted = self.stated.get("tensorflow")
         if wanted and not self.wish.tensorflow_1 and (rows := self._admitted("tensorflow", wanted)):
             build = self._build("tensorflow", wanted, rows[0])
@@ -175,7 +169,12 @@ class Fitting:
         if row.build(framework).is_old:
             self._with_companions(framework, row.version, row.released)
         name = canonicalize_name(wanted.name)
-        if name == "tensorflow" and row.version == "1.15" and self.gpus and not _pin(wanted):
+        if (
+            name == "tensorflow"
+            and row.version == "1.15"
+            and self.gpus
+            and not frameworks.pinned(wanted)
+        ):
             self._constrain(f"tensorflow<={LAST_1_WITH_CUDA}")
 
     def _check_against_gpus(self, build: Build) -> None:
@@ -198,7 +197,7 @@ class Fitting:
 
     def _of_tensorflow_1(self, wanted: Requirement, rows: list[Release]) -> list[Release]:
         """Keep only TensorFlow 1's releases, unless the user's pin or `as_of` has decided."""
-        if not _admits(wanted.specifier, "1.15") or numbers(rows[0].version) < (2,):
+        if not frameworks.admits(wanted.specifier, "1.15") or numbers(rows[0].version) < (2,):
             return rows
         sign = self.wish.tensorflow_1
         name = canonicalize_name(wanted.name)
@@ -254,18 +253,9 @@ class Fitting:
             self.findings.append(info("build-chosen", f"{message}, unless you pin others"))
 
     def _old_jax(self) -> None:
-        """Give an old JAX its Python and its companions.
-
-        JAX comes out too often for a table, and takes no jaxlib that is newer than itself.
-        """
-        wanted = self.stated.get("jax")
-        if not (wanted and wanted.specifier):
+        """Give an old JAX its Python and its companions. It takes no jaxlib newer than itself."""
+        if not (version := jax_builds.old_version(self.stated.get("jax"))):
             return
-        possible = [(0, minor, patch) for minor in range(1, 30) for patch in range(80)]
-        admitted = [parts for parts in possible if ".".join(map(str, parts)) in wanted.specifier]
-        if not admitted or max(admitted) >= FIRST_RECENT["jax"]:
-            return
-        version = ".".join(map(str, max(admitted)))
         self._add(python=self.fit.python or tables.tables().jax.old_pythons)
         self._with_companions("jax", version, tables.tables().jax.last_old, [f"jaxlib<={version}"])
 
@@ -282,15 +272,21 @@ class Fitting:
             rows = [row for row in rows if row.pythons[0] <= python[0] <= row.pythons[1]] or rows
         if not wanted:
             return rows[::-1]
-        admitted = [row for row in reversed(rows) if _admits(wanted.specifier, row.version)]
+        admitted = [
+            row for row in reversed(rows) if frameworks.admits(wanted.specifier, row.version)
+        ]
         newer = not admitted and rows and rows[-1] is tables.tables().releases[framework][-1]
-        if newer and (pin := _pin(wanted)) and numbers(pin) > numbers(rows[-1].version):
+        if (
+            newer
+            and (pin := frameworks.pinned(wanted))
+            and numbers(pin) > numbers(rows[-1].version)
+        ):
             return rows[-1:]  # a release after the tables' last needs no less than that one
         return admitted
 
     def _build(self, framework: str, wanted: Requirement | None, row: Release) -> Build | None:
         """Return the build that would be installed, or None if only installing will tell."""
-        pin = _pin(wanted) if wanted else None
+        pin = frameworks.pinned(wanted) if wanted else None
         if framework == "torch":
             is_only_choice = len(self._admitted(framework, wanted)) == 1
             return self.offer.build(row, pin, is_only_choice)
@@ -332,31 +328,17 @@ class Fitting:
 
     def _with_another_cuda(self, build: Build) -> Build | None:
         """Return the build of another framework that brings a different CUDA, if there is one."""
-        others = (self.torch, self._jax_as_named() if "jax" in self.stated else None)
+        others = (self.torch, self.named_jax)
         recent = (other for other in others if other and stack.family(other) >= 12)
         return next((other for other in recent if stack.family(other) != stack.family(build)), None)
 
-    def _jax_as_named(self) -> Build | None:
-        """Return JAX's build if the user has chosen its GPU plugin."""
-        version = _pin(self.stated["jax"]) or ""
-        text = " ".join(self.wish.lines)
-        if named := re.search(r"jax[-_]cuda(\d\d)|jax\[[^]]*cuda(\d\d)", text):
-            return Build("jax", version, named[1] or named[2])
-        is_for_amd = re.search(r"jax[-_]rocm|jax\[[^]]*rocm", text)
-        return Build("jax", version, None, rocm="") if is_for_amd else None
-
     def _jax_may_have_13(self, wanted: Requirement) -> bool:
-        known = tables.tables().jax
-        python = ".".join(map(str, numbers(self.wish.python or "", 2)))
-        if self.wish.as_of or (python and python not in SpecifierSet(known.pythons_with_13)):
-            return False
-        first = numbers(known.first_with_13)[1]
-        return any(_admits(wanted.specifier, f"0.{minor}") for minor in range(first, 30))
+        return jax_builds.may_have_cuda_13(wanted, self.wish.python, self.wish.as_of)
 
     def _jax(self) -> None:
         if not (wanted := self.stated.get("jax")):
             return
-        if named := self._jax_as_named():
+        if named := self.named_jax:
             self.findings += stack.judge(named, self.gpus, self.setting)
             if named.cuda and (other := self._with_another_cuda(named)):
                 self.findings.append(_clash(named, other))
@@ -365,10 +347,9 @@ class Fitting:
 
     def _plain_jax(self, wanted: Requirement) -> None:
         known = tables.tables().jax
-        version = _pin(wanted) or ""
-        old = bool(version) and numbers(version) < numbers(known.first_with_extra)
-        old |= (self.wish.as_of or "9") < known.released.isoformat()
-        is_bare = old or "cpu" in wanted.extras or all(gpu.is_amd for gpu in self.gpus)
+        version = frameworks.pinned(wanted) or ""
+        is_old = not jax_builds.has_a_cuda_extra(wanted, self.wish.as_of)
+        is_bare = is_old or "cpu" in wanted.extras or all(gpu.is_amd for gpu in self.gpus)
         follows_torch = (
             self.torch and stack.family(self.torch) == 13 and self._jax_may_have_13(wanted)
         )
@@ -389,37 +370,3 @@ class Fitting:
 
 def _clash(build: Build, other: Build) -> Finding:
     return stack.clash(f"{build.in_full()} and {other.in_full()} each bring a cuDNN and an NCCL")
-
-
-def stated(lines: Sequence[str], architecture: str = "x86_64") -> dict[str, Requirement]:
-    """Return the frameworks that these lines name for Linux. A package named twice is merged."""
-    by_name: dict[str, Requirement] = {}
-    for line in lines:
-        if not re.match(r"(?i)torch|tensorflow|jax", line):
-            continue
-        try:
-            requirement = Requirement(line.partition(" --")[0])
-        except InvalidRequirement:
-            continue
-        if not requirement.marker or requirement.marker.evaluate(
-            LINUX | {"platform_machine": architecture}
-        ):
-            first = by_name.setdefault(canonicalize_name(requirement.name), requirement)
-            first.specifier &= requirement.specifier
-            first.extras |= requirement.extras
-    return {
-        framework: by_name[name]
-        for framework, names in NAMES.items()
-        if (name := next((name for name in names if name in by_name), None))
-    }
-
-
-def _pin(wanted: Requirement) -> str | None:
-    exact = (clause.version for clause in wanted.specifier if clause.operator in ("==", "==="))
-    return next((version for version in exact if "*" not in version), None)
-
-
-def _admits(specifier: SpecifierSet, minor: str) -> bool:
-    named = [clause.version for clause in specifier if clause.version.startswith(f"{minor}.")]
-    versions = [*(f"{minor}.{patch}" for patch in range(6)), *(v for v in named if "*" not in v)]
-    return any(specifier.contains(version, prereleases=True) for version in versions)

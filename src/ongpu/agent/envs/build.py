@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from typing import Dict, Iterable, List, Optional, Sequence
 from urllib.parse import quote, unquote
@@ -19,11 +18,11 @@ from ..base.encoding import Json
 from ..base.errors import Refusal
 from ..base.reads import Reads
 from ..base.trees import scan
-from ..host import logins, machine, pipconfig, processes, programs, shell
+from ..host import logins, pipconfig, processes, programs, shell
 from ..host.repository import Repository
 from ..scripts import layer, prove_built
 from ..store import files, quota
-from . import checkouts, container, editable, installed, keras_home, patch, sealing
+from . import checkouts, container, editable, images, installed, keras_home, patch, sealing
 from .micromamba import commands as micromamba_commands
 
 NO_COMPILER = "ongpu: there is no compiler on the PATH"
@@ -365,19 +364,13 @@ class Build:
         image = self.done["image"] = {"runtime": runtime, "name": name, "id": name, "archive": None}
         os.mkdir(self.file("image"))
         if runtime not in container.LIKE_APPTAINER:
-            self.run([runtime, "pull", name])
-            inspect = [runtime, "image", "inspect", "--format={{.Id}} {{.RepoDigests}}", name]
-            image["id"], digests = self.run(inspect).strip().splitlines()[-1].split(" ", 1)
-            first = re.search(r"[^][ ]+", digests)
-            self.done["lock"] = dict(self.done["lock"], image=first.group() if first else None)
             if keep_archive:  # each node has a store of its own
                 image["archive"] = self.file("image/image.tar")
-                self.run(
-                    [runtime, "save", "--output", self.file("image/image.tar"), image["id"] or ""]
-                )
+            image["id"], digest = images.pull(self.run, runtime, name, image["archive"])
+            self.done["lock"] = dict(self.done["lock"], image=digest)
         elif not is_file:
-            image["id"] = self.file("image/image.sif")
-            self.convert(runtime, name)
+            sif = image["id"] = self.file("image/image.sif")
+            images.convert(self.run, self.say, self.env, runtime, name, sif, self.file("scratch"))
         elif os.path.isfile(name):  # what it holds is read again when the file is replaced
             info = os.stat(name)
             self.done["read_in_place"] = [
@@ -386,35 +379,6 @@ class Build:
         with ignoring(Refusal):  # an image need not have a Python
             argv = container.words(image, {location.AGENT: False}, "/", [], self.env)
             self.done["installed"] = shell.installed([*argv, "python3", "-s"], self.env)
-
-    def convert(self, runtime: str, name: str) -> None:
-        """Convert an image to a SIF file, on a local disk if there is room.
-
-        Converting unpacks every file of the image, which a shared disk does slowly, or refuses.
-        """
-        scratch = self.file("scratch")
-        os.mkdir(scratch)
-
-        def build(folder: str) -> None:
-            places = {"CACHEDIR": scratch, "TMPDIR": folder}
-            env = {
-                f"{runtime.upper()}_{kind}": place
-                for kind, place in places.items()
-                if not any(self.env.get(x + kind) for x in (runtime.upper() + "_", "SINGULARITY_"))
-            }
-            self.run([runtime, "build", "--force", self.file("image/image.sif"), name], env)
-
-        local = machine.roomiest_local_folder(self.env)
-        if local:
-            try:
-                with tempfile.TemporaryDirectory(prefix="ongpu-", dir=local) as folder:
-                    return build(folder)
-            except Refusal as refusal:
-                output = str(refusal.finding["evidence"])
-                if not re.search(r"(?i)no space left|quota exceeded", output):
-                    raise
-                self.say(f"{local} is too small, so the image is unpacked in the site's root")
-        build(scratch)
 
     def forget_the_cache(self) -> None:
         if removal.is_ours(self.env.get("UV_CACHE_DIR", "/")):

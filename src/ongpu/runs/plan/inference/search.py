@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ongpu.advice import fitting, tables
+from ongpu.advice import frameworks, tables
 from ongpu.advice.fitting import Fitting, Wish
 from ongpu.agent.envs import installed
 from ongpu.agent.probes.package_names import providers
@@ -118,8 +118,8 @@ class Search:
         assert self.code_day
         modules = {one.module for one in self.clues.wanted}
         specs = " ".join(self.needs.conda or ())
-        used = [x for x in fitting.NAMES if x in modules or re.search(rf"\b(py)?{x}\b", specs)]
-        named = fitting.stated(self._wish(None, None).lines)
+        used = [x for x in frameworks.NAMES if x in modules or re.search(rf"\b(py)?{x}\b", specs)]
+        named = frameworks.stated(self._wish(None, None).lines)
         unnamed = [name for name in used if name not in named]
         known = tables.tables()
         releases = [row.released for x in (*named, *used) for row in known.releases.get(x, ())]
@@ -134,8 +134,8 @@ class Search:
     def _wish(self, day: str | None, python: str | None) -> Wish:
         lines = [*self.wish.lines, *self.added, *self.kept(self.optional)]
         pins = self.kept(self.pins)
-        named = fitting.stated(lines)
-        lines += (pin for pin in pins if fitting.stated([pin]).keys() & named.keys())
+        named = frameworks.stated(lines)
+        lines += (pin for pin in pins if frameworks.stated([pin]).keys() & named.keys())
         limits = [*self.wish.limits, *pins]
         return replace(self.wish, lines=self.kept(lines), limits=limits, as_of=day, python=python)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ongpu.advice import fitting
+from ongpu.advice import frameworks
 from ongpu.advice.fitting import Wish
 from ongpu.agent.rpc import operations
 from ongpu.environments import horovod
@@ -22,14 +22,14 @@ def of(
     """`brought_in` gets the named frameworks' packages, and returns lines for installed ones."""
     clues = needs.clues or Clues()
     lines = [*needs.requirements, *clues.declared]
-    named = fitting.stated(lines, architecture)
+    named = frameworks.stated(lines, architecture)
     if indexes := needs.indexes:  # whose names say what their torch is built for
         own = [indexes.pinned["torch"].url] if "torch" in indexes.pinned else []
         if own or indexes.first:  # no other index has a say in what these have
             lines = [line for line in lines if not line.startswith("--extra-index-url")]
         lines += [f"--index-url {url}" for url in (*indexes.first[::-1], *own)]
     limits = (*needs.constraints, *needs.preferred)
-    lines += (x for x in limits if fitting.stated([x], architecture).keys() & named.keys())
+    lines += (x for x in limits if frameworks.stated([x], architecture).keys() & named.keys())
     lines += brought_in({key: requirement.name for key, requirement in named.items()})
     wheels: Sequence[str] = ()
     if "torch" in named or any(one.module == "torch" for one in clues.wanted):
