@@ -1,5 +1,7 @@
 """A command's imports are tried before a GPU is held. The wheels are small, and really installed."""
 
+import venv
+
 import pytest
 
 from tests.environments.test_stack import torch
@@ -51,6 +53,22 @@ def test_it_is_done_once_and_again_for_a_new_import(laptop, wheels):
         "--with pyyaml==6.0 --with theirs, once you have checked that the package is called so",
     )
     assert refusal["evidence"][0] == "helpers.py, line 1, has `import yaml`"
+
+
+def test_its_bytecode_is_kept_for_the_job_but_only_in_a_built_environment(laptop, wheels, tmp_path):
+    laptop.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    laptop.write({"requirements.txt": "tiny", "a.py": "import tiny"})
+    laptop("env", "build")
+    assert laptop.disk.lacks("package", "__pycache__/tiny.*", but_has="tiny.py")
+    assert TRIED in laptop("check", "a.py").stderr
+    assert laptop.disk.find("package", "__pycache__/tiny.*")
+    venv.create(own := tmp_path / "own")
+    (packages,) = own.glob("lib/*/site-packages")
+    (packages / "tiny.py").touch()
+    laptop.write({"ongpu.toml": f"environment.use = '{own}'"})
+    (laptop.project / "requirements.txt").unlink()
+    assert TRIED in laptop("check", "a.py").stderr
+    assert list(packages.iterdir()) == [packages / "tiny.py"]
 
 
 def test_what_needs_a_driver_or_is_mended_by_the_script_is_let_through(laptop, wheels):

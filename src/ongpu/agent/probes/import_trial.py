@@ -48,6 +48,9 @@ def of_imports(call: Call, trial: Json) -> List[Json]:
             env = shell.variables_after(dict(trial["shell"], variables=variables))
         except Refusal:  # `setup` or the modules may need a compute node
             return []
+        # A built environment keeps the bytecode, or the job would compile it while it holds a GPU.
+        if not folder or place != folder:
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
         if place != folder:  # since a remedy installs other versions
             cache = held.enter_context(tempfile.TemporaryDirectory(prefix="ongpu-"))
             env = packed.with_caches_in(cache, env, call.root)
@@ -96,7 +99,7 @@ class Importing:
         `first` is a folder of packages to try in place of the environment's.
         """
         imports = self.trial["imports"]
-        env = dict(self.env, CUDA_VISIBLE_DEVICES="", PYTHONDONTWRITEBYTECODE="1")
+        env = dict(self.env, CUDA_VISIBLE_DEVICES="")
         with tempfile.TemporaryDirectory(prefix="ongpu-") as empty:
             path = os.path.join(empty, "asked.json")
             fs.write_json(path, {"imports": imports, "first": [first] if first else []})
