@@ -21,6 +21,8 @@ class Importer:
                 self.compiled: "dict[str, bytes]" = dict(marshal.loads(file.read()))
         except (OSError, EOFError, ValueError, TypeError):
             self.compiled = {}
+        self.saved = len(self.compiled)
+        self.importing: "list[str]" = []
 
     def find_spec(self, name: str, *_: object) -> "ModuleSpec | None":
         if name.partition(".")[0] not in ("ongpu_agent", "pynvml"):
@@ -39,17 +41,23 @@ class Importer:
         ):  # `__init__.py` files are only docstrings, and not sent
             return
         module.__file__ = module.__spec__.origin
-        exec(self._code(module.__name__, module.__file__), module.__dict__)
+        self.importing.append(module.__name__)
+        try:
+            exec(self._code(module.__name__, module.__file__), module.__dict__)
+        finally:
+            self.importing.pop()
+        if not self.importing and len(self.compiled) > self.saved:  # once for all that it imported
+            self._save()
 
     def _code(self, name: str, source: str) -> CodeType:
         if name not in self.compiled:
             with open(source, "rb", 0) as file:
                 self.compiled[name] = marshal.dumps(compile(file.read(), source, "exec"))
-            self._save()
         code: CodeType = marshal.loads(self.compiled[name])
         return code
 
     def _save(self) -> None:
+        self.saved = len(self.compiled)
         # Beside the folder, since HTCondor fails a job if a file vanishes from one that it sends.
         partial = "{}.{}".format(self.folder, os.urandom(6).hex())
         try:
