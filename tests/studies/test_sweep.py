@@ -102,6 +102,22 @@ def test_max_parallel_goes_with_after(site):
     leaves_the_queue_empty(site)
 
 
+@lab
+@pytest.mark.heavy
+def test_after_waits_for_a_sweep_whose_later_jobs_htcondor_has_not_made(pool):
+    options = ("-d", "--gpus", "0", "--vary", "n=1..2", "--max-parallel", "1")
+    good, removed = (pool("sweep", *options, *HOLD).stdout.strip() for _ in range(2))
+    follows, never = (pool.detach("--gpus", "0", "--after", x, "true") for x in (good, removed))
+    job = pool.reaches(f"{removed}_0", "running")["scheduler_id"]
+    pool.ssh(f"condor_rm {job}")
+    pool.reaches(never, "cancelled")  # with nobody having looked at the sweep since
+    for number in range(2):
+        pool.reaches(f"{good}_{number}", "running")
+        assert pool.json("status", follows)["state"] == "queued"
+        pool.release(f"{good}_{number}")
+    pool.reaches(follows, "succeeded")
+
+
 def test_runs_that_end_together_make_room_for_as_many(laptop):
     options = ("-d", "--gpus", "0", "--vary", "n=1..7", "--max-parallel", "3")
     run = laptop("sweep", *options, *HOLD).stdout.strip()

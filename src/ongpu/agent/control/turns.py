@@ -41,7 +41,20 @@ def _outcome_of(run: RunFolder) -> Optional[bool]:
     outcome = has_succeeded(run)
     if outcome is not None:
         return outcome
-    if all(events.has_left_the_queue(member.events()) for member in run.members() or [run]):
+    if _has_left_htcondor(run):
         workspaces.catch_up(run)
         return bool(has_succeeded(run))
     return None
+
+
+def _has_left_htcondor(run: RunFolder) -> bool:
+    """Return whether the run's jobs have all ended, or a sweep's were removed part of the way."""
+    has_lost_a_run = False
+    for member in run.members() or [run]:
+        log = member.events()
+        if not log:  # under --max-parallel it is not made yet, and after `condor_rm` never will be
+            return has_lost_a_run
+        if not events.has_left_the_queue(log):
+            return False
+        has_lost_a_run |= events.was_removed(log) and not has_succeeded(member)
+    return True

@@ -30,6 +30,10 @@ def has_left_the_queue(log: str) -> bool:
     return bool(re.search(r"(?m)^(005|009) \(", log))
 
 
+def was_removed(log: str) -> bool:
+    return bool(re.search(r"(?m)^009 \(", log))
+
+
 def since_the_last_start(log: str) -> str:
     return log.rpartition(_START)[2]
 
