@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,23 +48,33 @@ def without(safeguard: str, folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _watched(ground: Ground) -> Iterator[list[dict[str, Any]]]:
-    """By another terminal, in which a wrong state would show."""
-    seen: list[dict[str, Any]] = []
+def _again_and_again(action: Callable[[], None], seconds: float) -> Iterator[None]:
     over = threading.Event()
 
-    def look() -> None:
-        while not over.wait(3):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                seen.extend(ground.json("ls")["runs"])
+    def repeat() -> None:
+        while not over.wait(seconds):
+            action()
 
-    thread = threading.Thread(target=look)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
-        yield seen
+        yield
     finally:
         over.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def _watched(ground: Ground) -> Iterator[list[dict[str, Any]]]:
+    """By another terminal, in which a wrong state would show, and by the site's keeper."""
+    seen: list[dict[str, Any]] = []
+
+    def look() -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            seen.extend(ground.json("ls")["runs"])
+
+    with _again_and_again(look, 3), _again_and_again(ground.resume_drained, 10):
+        yield seen
 
 
 def conduct(ground: Ground, names: Sequence[str]) -> list[str]:

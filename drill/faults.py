@@ -24,6 +24,7 @@ _STOP_AND_START = {
     ),
     None: ("pkill -{} ^sshd", "/usr/sbin/sshd -E /var/log/sshd.log"),
 }
+_USE_UP_IDS = "for n in $(seq 30); do runuser -u plain -- sbatch --test-only --wrap true 2>&1; done"
 
 
 def _some(ground: Ground, count: int, seconds: float = 3) -> list[Trial]:
@@ -126,6 +127,8 @@ def _scheduler_gone(ground: Ground, seconds: float) -> None:
     for cluster in ground.clusters:
         nodes.on(cluster.login.name, start)
     ground.await_recovery()
+    if ground.scheduler == "slurm":  # or the ids that it reuses would harm the next fault's runs
+        nodes.on(ground.nodes[0].name, _USE_UP_IDS)
 
 
 def scheduler_away(ground: Ground) -> None:

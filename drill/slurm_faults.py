@@ -1,6 +1,6 @@
-"""Tell two faults of Slurm's own from ours by evidence, and mend them as its keeper would.
+"""Tell Slurm's own faults from ours by evidence, and mend them as its keeper would.
 
-Nothing is excused. After the mending, the drill's check must pass as it stands.
+After the mending, the drill's check must pass as it stands.
 """
 
 import re
@@ -24,6 +24,22 @@ def mend(ground: Ground) -> Iterator[str]:
         nodes.on(login, RESTART)
         ground.await_recovery()
         yield f"with no job at all, the controller counts GPUs as used: {counted}"
+
+
+def cancelled_as_a_duplicate(log: str, job: str) -> str | None:
+    """Return the controller's lines, if a node has refused the job for an id that it already had.
+
+    A killed controller reuses its newest ids. The node then cancels the new job, as root.
+    """
+    number = re.escape(job.partition("_")[0])
+    since = re.split(rf"submit_batch_job: JobId={number} ", log)[-1]
+    own = rf"JobId={number}(_\d+\S*)? "
+    found = re.search(
+        rf"Requeue of {own}.*\n(.*\n){{0,9}}?.*REQUEST_KILL_JOB {own}uid 0\n(.*\n){{0,9}}?"
+        r".*Duplicate jobid.*",
+        since,
+    )
+    return found and found[0]
 
 
 def _ending_on_the_node(job: str, node: str) -> str | None:

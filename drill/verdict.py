@@ -98,6 +98,8 @@ def _of_a_trial(
     right = ("failed" if trial.status else "succeeded", trial.status)
     is_right = (run["state"], run["exit_code"]) == right
     is_cut_short = run["state"] == "failed" and run["reason"] != "script-error"
+    if run["state"] == "cancelled" and not told:
+        is_cut_short = _has_slurm_cancelled(ground, run["scheduler_id"] or whole["scheduler_id"])
     if not (is_right and "end" in told) and not (is_cut_short and (may_end or is_denied)):
         yield f"wrong state: {run['state']}, {run['exit_code']}, {run['detail']}; witnessed {told}"
     for one in earlier:
@@ -122,6 +124,15 @@ def _of_a_trial(
             yield f"lines are missing or doubled in {where}: {numbers} of {trial.lines}"
     is_lost = may_end and any(one["code"] == "file-transfer-failed" for one in run["findings"])
     yield from _of_its_output(ground, trial, run["id"], is_right and not is_lost)
+
+
+def _has_slurm_cancelled(ground: Ground, job: str | None) -> bool:
+    if ground.scheduler != "slurm" or not job:
+        return False
+    log = nodes.on(ground.nodes[0].name, "cat /var/log/slurmctld.log")
+    if evidence := slurm_faults.cancelled_as_a_duplicate(log, job):
+        print(f"{ground.name}, a fault of Slurm's own: it cancelled job {job}:\n{evidence}")
+    return bool(evidence)
 
 
 def _succeeded(run: Any) -> bool:
