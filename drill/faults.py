@@ -24,7 +24,7 @@ _STOP_AND_START = {
     ),
     None: ("pkill -{} ^sshd", "/usr/sbin/sshd -E /var/log/sshd.log"),
 }
-_USE_UP_IDS = "for n in $(seq 30); do runuser -u plain -- sbatch --test-only --wrap true 2>&1; done"
+_USE_UP_IDS = "for n in $(seq 30); do runuser -u plain -- sbatch --test-only --wrap : || :; done"
 
 
 def _some(ground: Ground, count: int, seconds: float = 3) -> list[Trial]:
