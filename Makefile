@@ -24,11 +24,12 @@ lint: .venv/ready
 docs: .venv/ready
 	$(BIN)/mkdocs build --strict
 
+# More workers than cores, since these tests spend much of their time waiting.
 test: lint docs
-	$(BIN)/pytest -n 3 -m 'not lab and not heavy'
+	$(BIN)/pytest -n 5 -m 'not lab and not heavy'
 
 IN_THE_LAB = $(BIN)/python -m lab up && trap '$(BIN)/python -m lab down' EXIT &&
-# One worker for each of the lab's clusters.
+# One worker for each group of the lab's clusters.
 LAB = $(IN_THE_LAB) $(BIN)/pytest -n 4 --dist loadgroup
 
 test-lab: .venv/ready

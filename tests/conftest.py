@@ -34,14 +34,14 @@ def pytest_collection_modifyitems(items):
     for item in filter(lambda item: item.get_closest_marker("lab"), items):
         values = getattr(item, "callspec", None) and item.callspec.params.values()
         named = [getattr(value, "name", value) for value in values or ()] + list(item.fixturenames)
+        if any(mark.args[0].name in named for mark in item.iter_markers("heavy_on")):
+            item.add_marker(pytest.mark.heavy)
         named += ["beta"] if "slow-slurm" in named else []
         group = next(
             (n for n in ("beta", "pool", "tower", "h1", "hosts", "vms") if n in named), "alpha"
         )
         item.add_marker(
-            pytest.mark.xdist_group(
-                {"tower": "pool", "h1": "hosts", "vms": "hosts"}.get(group, group)
-            )
+            pytest.mark.xdist_group("hosts" if group in ("tower", "h1", "vms") else group)
         )
 
 

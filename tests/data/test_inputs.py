@@ -111,6 +111,7 @@ def each_kind(laptop, web, s3):
     "where",
     ["local", "python-3.6", *(pytest.param(x, id=x.name, marks=lab) for x in (ALPHA, POOL, H1))],
 )
+@pytest.mark.heavy_on(ALPHA)
 def test_each_kind_of_input(laptop, web, s3, where, request):
     if where == "python-3.6":
         wrapper = laptop.home.parent / "python3.6"

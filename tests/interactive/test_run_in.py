@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from lab.layout import BETA, POOL
+from lab.layout import ALPHA, BETA, POOL
 from tests.interactive.terminals import hold
 from tests.support import until, wheel
 
@@ -18,6 +18,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.heavy_on(ALPHA)
 def test_a_run_like_any_other(site):
     site.write({"train.py": "", "../set": "data"})
     held = hold(site, "--time", "1h", "--secret", "HIDDEN", env={"HIDDEN": "of-the-shell"})

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from lab import control, nodes
-from lab.layout import H1, POOL, TOWER
+from lab.layout import BETA, H1, POOL, TOWER
 from tests import layout
 from tests.conftest import SITES, TWIN
 from tests.layout import GATE
@@ -199,6 +199,7 @@ def test_the_time_limit_holds_and_is_never_a_success(anywhere):
     assert status["findings"][0]["fix"] == f"ongpu rerun {run} --time 4s"
 
 
+@pytest.mark.heavy_on(BETA)
 def test_a_lost_node_fails_the_run(anywhere):
     if anywhere.cluster is TOWER:
         pytest.skip("its one node has the scheduler too")

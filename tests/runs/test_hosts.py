@@ -131,6 +131,7 @@ def two_nodes(request, laptop):
 
 
 @lab
+@pytest.mark.heavy_on(ALPHA)
 def test_code_environment_and_inputs_reach_every_node_and_they_reach_each_other(two_nodes):
     program = """
         import os, six, socket, time

@@ -176,6 +176,7 @@ def test_runs_on_one_machine_share_its_cpus(laptop):
 
 
 @lab
+@pytest.mark.heavy
 def test_an_array_s_last_task_is_retried_and_waited_for_alone(beta):
     script = "echo {n}.$ONGPU_ATTEMPT; [ {n}$ONGPU_ATTEMPT = 22 ] || sleep 999"
     options = ("-d", "--gpus", "0", "--vary", "n=1..2", "--retries", "1")
