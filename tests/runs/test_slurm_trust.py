@@ -153,7 +153,11 @@ def test_a_queued_run_is_cancelled_even_when_slurm_cannot_be_told(beta):
 def test_scancel_by_hand_is_a_cancellation(cluster):
     run = cluster.detach(*HOLD)
     cluster.ssh(f"scancel {cluster.reaches(run, 'running')['scheduler_id']}")
-    assert cluster.json("wait", status=143)["state"] == "cancelled"
+    status = cluster.json("wait", status=143)
+    assert (status["state"], status["detail"]) == (
+        "cancelled",
+        "its job was removed outside ongpu",
+    )
 
 
 def test_a_run_is_reported_rightly_after_squeue_forgot_it_and_with_no_sacct(beta):

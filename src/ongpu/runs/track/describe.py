@@ -8,6 +8,7 @@ import msgspec
 
 from ongpu.agent.base.encoding import Json
 from ongpu.agent.record import state
+from ongpu.agent.record.run_ids import parent_of
 from ongpu.agent.record.state import TERMINATED, is_over
 from ongpu.agent.schema.documents import NO_ENDING, Facts
 from ongpu.environments import failure
@@ -196,8 +197,16 @@ def _final_fields(
     if decided.name == "succeeded":
         return {"findings": tuple(warning(f.code, f.message, f.fix) for f in problems)}
     if decided.name == "cancelled":
-        return {"detail": f"{record.after} did not succeed" if decided.reason == "after" else None}
+        return {"detail": _why_it_was_cancelled(record, facts, decided)}
     return _reason_fields(_why_it_failed(record, facts, decided, noted, problems))
+
+
+def _why_it_was_cancelled(record: Record, facts: Facts, decided: state.State) -> str | None:
+    if decided.reason == "after":
+        return f"{record.after} did not succeed"
+    # A sweep's run or a guest can end by the `ongpu cancel` of its sweep or shell, with no mark.
+    may_be_by_ongpu = facts["cancelled_at"] or parent_of(record.id) or record.inside
+    return None if may_be_by_ongpu else "its job was removed outside ongpu"
 
 
 def _why_it_failed(
