@@ -110,6 +110,20 @@ def test_a_retry_does_not_get_a_torn_file(laptop, where):
     ]
 
 
+def test_a_save_that_stalls_just_after_two_quick_lines_is_seen(laptop):
+    script = """
+        import os, time
+        costly_to_look_at = [os.dup(0) for _ in range(900)]
+        for _ in range(6):  # which uses up what may be spent on looks that no line calls for
+            time.sleep(0.3), print("step")
+        time.sleep(0.05)
+        file = open("ckpt.bin", "wb", 0)
+        file.write(b"T"), print("saving"), time.sleep(2.5), os.kill(os.getpid(), 9)
+    """
+    laptop.write({"a.py": script})
+    assert "half-written\n    | ckpt.bin\n" in laptop("run", "a.py", status=137).stderr
+
+
 def test_an_attempt_that_starts_afresh_overwrites_nothing(laptop):
     script = "echo $ONGPU_ATTEMPT | tee best.pt >> history.csv; [ $ONGPU_ATTEMPT = 2 ] || { touch once; sleep 99; }"
     run = laptop.json("run", "--retries", "1", "--time", "1s", "sh", "-c", script)["id"]

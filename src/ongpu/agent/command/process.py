@@ -264,7 +264,7 @@ class Command:
         if self.stdins:
             controls += self.stdins.watched()
             wait = 0 if readings else self.stdins.patience(wait)
-        ready = select.select([*self.pipes, *controls], [], [], wait)[0]
+        ready = select.select([*self.pipes, *controls], [], [], self.watch.patience(wait))[0]
         for fd in ready:
             if fd not in controls:
                 self._pass_on(fd)

@@ -38,6 +38,7 @@ class Watch:
         self._closed_at: Dict[str, float] = {}
         self._looked_at = 0.0
         self._credit = CREDIT_S
+        self._has_printed = False  # since the last look
         self._open_at_the_stop: Set[str] = set()
         self._open_when_killed: Set[str] = set()
         self._ended_at: Optional[float] = None
@@ -47,11 +48,12 @@ class Watch:
     def look(self, is_urgent: bool = False, has_printed: bool = False) -> None:
         """Note the open files, as often as is cheap.
 
-        Half of the CPU credit is kept for when the command prints.
+        Half of the CPU credit is kept for when the command prints, as it may before a save.
         """
+        self._has_printed |= has_printed
         now = time.monotonic()
         credit = min(CREDIT_S, self._credit + (now - self._looked_at) * SHARE)
-        needed = 0.001 if has_printed else CREDIT_S / 2
+        needed = 0.001 if self._has_printed else CREDIT_S / 2
         is_due = now > self._looked_at + OFTEN_S and credit > needed
         if not (is_due or is_urgent or now > self._looked_at + 10):
             return
@@ -62,7 +64,12 @@ class Watch:
         self._credit = max(
             0, credit + cpu_before - time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
         )
-        self._looked_at = now
+        self._looked_at, self._has_printed = now, False
+
+    def patience(self, wait: float) -> float:
+        """Shorten a wait, if the command has printed too soon after a look to get another."""
+        left = self._looked_at + OFTEN_S - time.monotonic()
+        return min(wait, left) if self._has_printed and left > 0 else wait
 
     def note_end(self) -> None:
         """Note that the command has ended, or has been told to. Only the first call counts."""
