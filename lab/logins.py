@@ -22,6 +22,7 @@ auth required pam_oath.so usersfile=/etc/users.oath window=20
 account required pam_permit.so
 session required pam_permit.so
 """
+STRICT_PORT = 2222  # of beta, where a test can start an sshd of its own
 LIMITED = '[ -n "$SLURM_JOB_ID" ] || { ulimit -St 600; }\n'
 
 
@@ -33,7 +34,9 @@ def make_keys() -> None:
 def configure(cluster: Cluster) -> None:
     files = cluster.login.files
     forwards = "DisableForwarding yes\n" * (cluster is not BETA)  # which is a jump host
-    write(files / "etc/ssh/sshd_config", forwards + SSHD)
+    # All tests come from one address, and one test's refused logins must not shut out the next.
+    penalties = "PerSourcePenalties no\n" * (cluster.suite == "trixie")
+    write(files / "etc/ssh/sshd_config", forwards + penalties + SSHD)
     write(files / "etc/ssh/lab_key", (STATE / "host_key").read_text(), 0o600)
     write(files / "etc/pam.d/sshd", PAM)
     if cluster.scheduler == "slurm":  # as if it served its nodes these folders by NFS
@@ -90,6 +93,12 @@ Host behind-two
 Host behind-command
     HostName {CLUSTERS[0].login.address}
     ProxyCommand ssh -W %h:%p otp@{CLUSTERS[1].name}
+Host strict
+    HostName {CLUSTERS[1].login.address}
+    Port {STRICT_PORT}
+Host behind-strict-*
+    HostName {CLUSTERS[0].login.address}
+    ProxyJump otp@strict
 Host unknown-key
     HostName {CLUSTERS[0].login.address}
     HostKeyAlias unknown-key

@@ -10,10 +10,11 @@ import pytest
 
 from lab import nodes
 from lab.layout import ALPHA, BETA, POOL
+from lab.logins import STRICT_PORT
 from ongpu.environments import tools
 from ongpu.sites import config, ssh
 from tests.layout import UNTIL_RELEASED
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, until
 
 pytestmark = pytest.mark.lab
 
@@ -162,3 +163,51 @@ def test_a_jump_host_that_wants_a_code_gets_no_empty_one_and_waits_for_a_person(
     assert [x["fix"] for x in findings] == ["ongpu site login far"], findings
     assert laptop.refusal("run", "--on", "far", "true")["code"] == "login-needed"
     assert wrong_answers() == before
+
+
+@pytest.fixture
+def strict(laptop):
+    """An sshd that bans an address after failed logins, as it does by default. Returns its log."""
+    laptop.reserve(ALPHA), laptop.reserve(BETA)
+    options = f"-p {STRICT_PORT} -o PerSourcePenalties=yes -o PidFile=/run/strict.pid"
+    nodes.on("beta", f"rm -f /run/strict.*; /usr/sbin/sshd {options} -E /run/strict.log")
+    until(lambda: nodes.on("beta", "cat /run/strict.pid || true"))
+    yield lambda: nodes.on("beta", "cat /run/strict.log")
+    nodes.on("beta", "p=$(cat /run/strict.pid); kill $p; while [ -e /run/strict.pid ]; do :; done")
+
+
+def test_commands_that_cannot_ask_for_a_code_do_not_get_the_address_banned(laptop, strict):
+    root = f"/scratch/otp/{os.urandom(4).hex()}"
+    laptop.with_a_code("beta", "site", "add", "safe", "--ssh", "otp@strict", "--root", root)
+    ssh.log_out(config.load("safe"))
+    together = [laptop.start("run", "--json", "--on", "safe", "true") for _ in range(5)]
+    answers = [json.loads(one.communicate()[0]) for one in together]
+    answers += [laptop.json("ls") for _ in range(5)]
+    assert {x["fix"] for one in answers for x in one["findings"]} == {"ongpu site login safe"}
+    assert "does not try again" in answers[-1]["findings"][0]["evidence"][-1]
+    assert "penalty" not in strict()
+    laptop.with_a_code("beta", "site", "login", "safe")
+    assert laptop.json("ls")["findings"] == []
+
+
+def test_hosts_behind_one_jump_host_do_not_each_try_it(laptop, strict):
+    hosts = {f"h{n}": {"ssh": f"behind-strict-{n}", "root": "/scratch/plain/x"} for n in range(6)}
+    config.update("far", {("hosts", n, key): h[key] for n, h in hosts.items() for key in h})
+    for _ in range(2):
+        findings = laptop.json("ls")["findings"]
+        assert {x["fix"] for x in findings} == {"ongpu site login far"}, findings
+    assert "penalty" not in strict()
+
+
+def test_a_key_that_works_again_is_tried_at_once_by_site_login(laptop):
+    laptop.add(ALPHA, "limited")
+    keys = laptop.site_home / ".ssh/authorized_keys"
+    ssh.log_out(config.load("alpha"))
+    keys.rename(keys.with_suffix(".off"))
+    try:
+        fixes = [laptop.refusal("run", "true")["fix"] for _ in range(3)]
+    finally:
+        keys.with_suffix(".off").rename(keys)
+    assert ["work, in a terminal" in fix for fix in fixes] == [True, True, False]
+    laptop(*fixes[-1].split()[1:])
+    assert laptop.json("ls")["findings"] == []

@@ -141,10 +141,11 @@ def login(name: str) -> None:
     The connection stays open, so they need no one-time code either.
     """
     from ongpu.cli.terminal import terminal
-    from ongpu.sites import config, ssh
+    from ongpu.sites import config, logins, ssh
     from ongpu.sites.connection import Connection
 
     for member in config.load(name).members():
+        logins.forget_refusals(member)
         with Connection(member) as agent:
             host = agent.machine.host
         stays = f"; the connection stays open until it has been idle for {ssh.KEEP_OPEN}"

@@ -23,7 +23,7 @@ from ongpu.agent.base.encoding import Json
 from ongpu.agent.rpc import operations
 from ongpu.agent.schema.channel_messages import Part, Request
 from ongpu.model.findings import Error, refuse, result_of
-from ongpu.sites import bundle, deadline, early, ssh, startup
+from ongpu.sites import bundle, deadline, early, logins, ssh, startup
 from ongpu.sites.config import Site
 
 if TYPE_CHECKING:
@@ -317,7 +317,7 @@ class Connection:
         if self._starting:
             self._await_the_agent()
         elif not self._process or self._process.poll() is not None:
-            with ssh.turn_to_log_in(self.site, self.may_prompt):
+            with logins.turn(self.site, self.may_prompt):
                 self.begin([])
                 self._await_the_agent()
 

@@ -1,6 +1,5 @@
 """Run the system's `ssh`, with one shared connection for each site."""
 
-import contextlib
 import hashlib
 import os
 import re
@@ -8,20 +7,18 @@ import shlex
 import shutil
 import stat
 import subprocess
-import threading
 import time
 from pathlib import Path
 
 from ongpu.agent.base import child
 from ongpu.agent.base.debug import ignoring
-from ongpu.model.findings import Error, refuse
+from ongpu.model.findings import Error, error, refuse
 from ongpu.sites import early, home
 from ongpu.sites.config import Site
 
 KEEP_OPEN = "12h"
 REFUSED_S = 600  # after a second login is refused, ongpu does not retry it unasked for this long
 _terminal = "/dev/tty"
-_logging_in: "dict[str, threading.RLock]" = {}
 # None of these bears on authentication or on host keys, which stay as the user set them.
 OPTIONS = (
     "ClearAllForwardings=yes",
@@ -37,6 +34,12 @@ echo "Permission denied (keyboard-interactive)." >> "$ONGPU_JUMP_LOG"
 kill $PPID
 sleep 1
 """
+
+
+class Denied(Error):
+    """A server has refused a login, which it counts against the user's address."""
+
+    by_a_proxy = False  # a jump host has, so the site itself was never reached
 
 
 def socket_path(site: Site) -> Path:
@@ -63,6 +66,11 @@ def has_terminal() -> bool:
     return True
 
 
+def can_ask(may_prompt: bool) -> bool:
+    """Return whether ssh can ask a person, at the terminal or through the user's own program."""
+    return may_prompt and (has_terminal() or bool(os.environ.get("SSH_ASKPASS")))
+
+
 def command(
     site: Site, remote: str, may_prompt: bool, patience: int, alone: bool = False
 ) -> tuple[list[str], bool]:
@@ -73,10 +81,10 @@ def command(
     if not shutil.which("ssh"):
         raise refuse("site-unreachable", "there is no ssh on PATH", "install OpenSSH's client")
     options, path = list(OPTIONS), socket_path(site)
-    shared = not alone and _is_open(site, path)
+    shared = not alone and is_shared(site)
     if alone:
         options.append("ControlPath=none")
-    elif shared or not _is_open(site, None):  # else the user's own shared connection serves
+    elif shared or not is_shared_by_the_user(site):
         options += ["ControlMaster=auto", f"ControlPath={path}", f"ControlPersist={KEEP_OPEN}"]
         if shared and time.time() < (home.recall(_refusal_key(site)) or 0) + REFUSED_S:
             options.append("ProxyCommand=false")  # sshd bans an address whose logins keep failing
@@ -84,7 +92,7 @@ def command(
         shared = True
     asks = may_prompt and not shared and has_terminal()
     is_silent = not asks and not (may_prompt and os.environ.get("SSH_ASKPASS"))
-    proxy = {} if shared else _proxy_settings(site)
+    proxy = {} if shared else proxy_settings(site)
     if is_silent or not proxy:  # the timeout would run on while a person answers a jump host
         options.append(f"ConnectTimeout={patience}")
     if is_silent:  # or ssh sends empty answers, which can lock an account
@@ -101,7 +109,7 @@ def command(
     return words, False
 
 
-def _proxy_settings(site: Site) -> dict[str, str]:
+def proxy_settings(site: Site) -> dict[str, str]:
     """Return the site's `proxyjump` or `proxycommand`, if the user's configuration has one."""
     words = ["ssh", "-G", "--", str(site.ssh)]
     output = child.run(words, stdin=subprocess.DEVNULL, capture_output=True).stdout
@@ -140,25 +148,18 @@ def _no_answers() -> list[str]:
     return [f"SSH_ASKPASS={path}", "SSH_ASKPASS_REQUIRE=force", "DISPLAY=none"]
 
 
-def _is_open(site: Site, path: Path | None) -> bool:
-    """Return whether a shared connection is open at `path`, or with None the user's own."""
-    return _control(site, "check") if path is None else early.is_listening(str(path))
-
-
 def _control(site: Site, verb: str, *options: str) -> bool:
     words = ["ssh", *options, "-O", verb, "--", str(site.ssh)]
     return child.run(words, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
 def is_shared(site: Site) -> bool:
-    return bool(site.ssh) and _is_open(site, socket_path(site))
+    return bool(site.ssh) and early.is_listening(str(socket_path(site)))
 
 
-def turn_to_log_in(site: Site, may_prompt: bool) -> contextlib.AbstractContextManager[object]:
-    """Let one thread log in at a time, so that the others share its connection and its code."""
-    if site.ssh and may_prompt and has_terminal():
-        return _logging_in.setdefault(site.ssh, threading.RLock())
-    return contextlib.nullcontext()
+def is_shared_by_the_user(site: Site) -> bool:
+    """Return whether the user's own configuration has a shared connection open."""
+    return _control(site, "check")
 
 
 def keep_open(site: Site) -> None:
@@ -208,8 +209,12 @@ def explain(site: Site, stderr: str, may_prompt: bool) -> Error:
         could_ask = re.search("keyboard-interactive|password", denied[1] or "")
         if site.root and could_ask and not (may_prompt and has_terminal()):
             message = f"{site.name} wants a password or a one-time code"
-            return refuse("login-needed", message, f"ongpu site login {site.name}", lines)
-        message = f"{site.ssh} did not let you in"
-        return refuse("login-needed", message, f"make `{by_hand}` work, in a terminal", lines)
+            fix = f"ongpu site login {site.name}"
+        else:
+            message, fix = f"{site.ssh} did not let you in", f"make `{by_hand}` work, in a terminal"
+        denial = Denied(error("login-needed", message, fix, lines))
+        # The proxy's ssh has ended, and so the site's has got no greeting.
+        denial.by_a_proxy = bool(re.search("kex_exchange_identification|by UNKNOWN port", stderr))
+        return denial
     message = f"cannot reach {site.address} ({site.ssh})"
     return refuse("site-unreachable", message, f"check the network or VPN; try `{by_hand}`", lines)
