@@ -152,6 +152,7 @@ class Scheduler(Protocol):
     starts_images: bool
     needs_run_folders: bool  # all of a sweep's runs must have their folders when it is submitted
     has_multi_node_sweeps: bool
+    waits_for_records: bool  # `--after` watches the runs' records, and not their jobs
 
     def inventory(self, agent: Connection) -> Inventory: ...
 

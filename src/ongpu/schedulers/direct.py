@@ -72,6 +72,7 @@ class Direct:
     starts_images = False
     needs_run_folders = False
     has_multi_node_sweeps = False
+    waits_for_records = True
 
     def inventory(self, agent: Connection) -> Inventory:
         usage, machine = Usage.of(agent), agent.machine

@@ -35,18 +35,18 @@ def live_jobs(run_id: str, agent: Connection, is_a_guest: bool = False) -> list[
         message = f"--after: {run_id} has no job of its own, for which the scheduler could wait"
         fix = f"--in {status.inside}; or ongpu wait {run_id} && ongpu run ..."
         raise refuse("bad-option", message, fix)
-    if status.runs and agent.site.scheduler == "htcondor":  # whose gate watches the records
+    scheduler = schedulers.named(agent.site.scheduler)
+    if status.runs and scheduler.waits_for_records:
         return [run.id for run in live]
     if agent.site.scheduler and not all(run.scheduler_id for run in live):
         message = f"--after: the scheduler has not yet named a job for {run_id}"
         fix = f"try again once it has one; or ongpu wait {run_id} && ongpu run ..."
         raise refuse("scheduler-unreachable", message, fix)
-    if live and status.pack and not status.runs and agent.site.scheduler == "slurm":
+    if live and status.pack and not status.runs and not scheduler.waits_for_records:
         message = f"--after: {run_id} shares its job with other runs, and Slurm waits only for jobs"
         fix = f"--after {parent_of(run_id)}; or ongpu wait {run_id} && ongpu run ..."
         raise refuse("bad-option", message, fix)
     jobs = [run.scheduler_id or run.id for run in live]
     if not status.runs:
         return jobs
-    scheduler = schedulers.named(agent.site.scheduler)
     return list(dict.fromkeys(array_of(job, scheduler) for job in jobs))

@@ -34,6 +34,7 @@ class HTCondor:
     starts_images = True
     needs_run_folders = True
     has_multi_node_sweeps = False
+    waits_for_records = True
     submit_program = "condor_submit"
     default_variables: Mapping[str, str] = {}
 

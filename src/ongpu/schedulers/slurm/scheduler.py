@@ -58,6 +58,7 @@ class Slurm:
     starts_images = False
     needs_run_folders = False
     has_multi_node_sweeps = True
+    waits_for_records = False
     submit_program = "sbatch"
     default_variables: Mapping[str, str] = {
         "SBATCH_ACCOUNT": "account",
