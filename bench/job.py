@@ -26,8 +26,14 @@ from lab.layout import H1
 from ongpu.agent.workspace.work_folder import WORK
 
 # A perceptron in plain Python: all CPU, with a line for each hundredth of a second or so.
+# It changes between two cores 20 times a second, at the same instants as its twin.
 TRAIN = """
-import random
+import os, random, signal, sys, time
+cores = sys.argv[1:]
+def change(*_):
+    os.sched_setaffinity(0, [int(cores[round(time.time() * 20) % 2])])
+signal.signal(signal.SIGALRM, change)
+signal.setitimer(signal.ITIMER_REAL, 0.05 - time.time() % 0.05, 0.05)
 random.seed(0)
 rows = [[random.gauss(0, 1) for _ in range(100)] for _ in range(1000)]
 weights = [0.0] * 100
@@ -37,6 +43,7 @@ for epoch in range(1000):
         if error:
             weights = [w + error * x for w, x in zip(weights, row)]
     print("epoch", epoch, flush=True)
+signal.setitimer(signal.ITIMER_REAL, 0)
 """
 PRINT = """
 import sys, time
@@ -47,28 +54,28 @@ for _ in range(int(sys.argv[1]) * 100):
 sys.stdout.flush()
 open("seconds", "w").write(str(time.monotonic() - began))
 """
-TIMED = "began=$(date +%s%N); python3 train.py; echo $(($(date +%s%N) - began))"
+TIMED = "began=$(date +%s%N); python3 train.py $1 $2; echo $(($(date +%s%N) - began))"
 
 
 def training() -> None:
     """From the interpreter's start to its end, with a GPU sampled and a client following.
 
-    A machine's speed drifts by more than 1%, so the two start together, each on a core of its own.
-    The supervisor and the client take from either core. `supervisor` measures its share.
+    A machine's speed drifts by more than 1%, and so does one core's against another's. So the two
+    start together, and keep swapping cores. The supervisor and the client take from either core.
+    `supervisor` measures its share.
     """
     cores, ratios = sorted(os.sched_getaffinity(0))[:2], []
     with workstation(1) as (folder, there), ThreadPoolExecutor(2) as threads:
 
         def seconds(core: int, launcher: Sequence[str], script: str) -> float:
-            return (
-                int(there(*launcher, "taskset", "-c", core, "sh", "-c", script).split()[-1]) / 1e9
-            )
+            order = sorted(cores, key=lambda one: one != core)
+            return int(there(*launcher, "sh", "-c", script, "sh", *order).split()[-1]) / 1e9
 
         (folder / "project/train.py").write_text(TRAIN)
         os.mkfifo(gate := folder / "gate")
         bare = f"cat {gate}; ({TIMED}) > {folder}/log; tail -1 {folder}/log"
         scripts = (bare, f": > {gate}; {TIMED}")
-        for _ in range(int(os.environ.get("ROUNDS", 40)) + 1):
+        for _ in range(int(os.environ.get("ROUNDS", 20)) + 1):
             cores.reverse()
             theirs, ours = threads.map(seconds, cores, ((), (ONGPU, "run")), scripts)
             ratios.append(ours / theirs)

@@ -33,7 +33,7 @@ def fill(folder: Path, small: int, megabytes: int) -> Path:
     return folder
 
 
-def against_rsync(folder: Path, shell: str, title: str) -> None:
+def against_rsync(folder: Path, shell: str, title: str, rounds: int) -> None:
     peaks = []
 
     def theirs() -> float:
@@ -49,7 +49,7 @@ def against_rsync(folder: Path, shell: str, title: str) -> None:
         run(ONGPU, "clean", "--all")
         return took
 
-    compare(title, interleaved({"rsync": theirs, "ongpu": ours}, 5), ongpu=1.25)
+    compare(title, interleaved({"rsync": theirs, "ongpu": ours}, rounds), ongpu=1.25)
     print(f"  ongpu's peak memory: {max(peaks):.0f} MB")
 
 
@@ -58,7 +58,7 @@ def main() -> None:
         add_site(H1.name)
         for small, megabytes in ((10_000, 0), (0, 1000), (10_000, 1000)):
             title = f"Staging {small:,} small files and {megabytes} MB"
-            against_rsync(
-                fill(folder / "set", small, megabytes), " ".join(shared_ssh(folder)), title
-            )
+            rounds = 5 if megabytes else 31  # a round of one second varies by a fifth
+            shell = " ".join(shared_ssh(folder))
+            against_rsync(fill(folder / "set", small, megabytes), shell, title, rounds)
             shutil.rmtree(folder / "set")

@@ -98,15 +98,14 @@ class Folder(Feed):
             entries = sorted(os.scandir(self.top + name), key=lambda entry: entry.name)
             if name and not entries:
                 self.manifest[name] = ("folder", 0, "")
+            folder, parents = os.path.join(name, ""), (*above, identity)
             for entry in entries:
-                if self.only is not None and os.path.join(name, entry.name) not in self.only:
+                inner = folder + entry.name
+                if self.only is not None and inner not in self.only:
                     continue
                 if entry.is_symlink() and not self.keeps_links:
-                    self._links.append(os.path.join(name, entry.name))
-                entry_info = entry.stat(follow_symlinks=not self.keeps_links)
-                self._add(
-                    f"{name}/{entry.name}" if name else entry.name, entry_info, (*above, identity)
-                )
+                    self._links.append(inner)
+                self._add(inner, entry.stat(follow_symlinks=not self.keeps_links), parents)
 
     def keep_inner_links(self) -> None:
         """Send a link as a link if its file is sent too, as in a Hugging Face cache."""

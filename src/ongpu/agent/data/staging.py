@@ -163,9 +163,8 @@ class _Staging:
         if size == self.order["manifest"][name][1] and name in self.stats:
             mode, mtime_ns = self.stats[name]
             os.fchmod(file, _read_only(mode))
-            os.utime(
-                file, ns=(int(time.time() * 1e9), mtime_ns)
-            )  # scratch purges go by the access time
+            now_ns = int(time.time() * 1e9)  # scratch purges go by the access time
+            os.utime(file, ns=(now_ns, mtime_ns))
             self.stamped.add(name)
 
     def _set_attributes_and_links(self, manifest: Json) -> None:

@@ -25,7 +25,7 @@ class Transfer:
 
     def path(self, name: str) -> str:
         """Return the path of a file of the input."""
-        return os.path.normpath(os.path.join(self.entry.content, name))
+        return os.path.normpath(f"{self.entry.content}/{name}")
 
     def report(self, news: "Optional[Part]" = None) -> None:
         """Send the client `news`, or else the count of bytes, at most five times a second."""
