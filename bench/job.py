@@ -75,7 +75,7 @@ def training() -> None:
         os.mkfifo(gate := folder / "gate")
         bare = f"cat {gate}; ({TIMED}) > {folder}/log; tail -1 {folder}/log"
         scripts = (bare, f": > {gate}; {TIMED}")
-        for _ in range(int(os.environ.get("ROUNDS", 20)) + 1):
+        for _ in range(int(os.environ.get("ROUNDS", 60)) + 1):
             cores.reverse()
             theirs, ours = threads.map(seconds, cores, ((), (ONGPU, "run")), scripts)
             ratios.append(ours / theirs)
