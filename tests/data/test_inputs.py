@@ -448,3 +448,15 @@ def test_a_bad_source(value):
     with pytest.raises(Error) as refusal:
         settings.validate({"data": {"x": value}}, settings.JOB, "bad-job-file", ".".join)
     assert refusal.value.findings[0].fix
+
+
+def test_an_archive_of_this_machine_takes_options_as_a_url_does(laptop):
+    above = laptop.project.parent
+    with zipfile.ZipFile(above / "a.zip", "w") as archive:
+        archive.writestr("one.txt", "1"), archive.writestr("two.txt", "2")
+    write(above, {"b": "no", "b#extract": "3"})
+    given = ("--data", "x=../a.zip#extract", "--data", "y=../b#extract")
+    assert laptop("run", *given, "cat", "x/one.txt", "x/two.txt", "y").stdout == "123"
+    assert laptop.refusal("run", "--data", "x=../a.zip#other", "true")["code"] == "bad-data"
+    laptop.write({"ongpu.toml": '[data]\nx = "../a.zip#extract"'})
+    assert "extract = true" in laptop.refusal("run", "true")["fix"]

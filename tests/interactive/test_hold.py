@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 from tests.interactive.terminals import PROMPT, ends_with, hold, terminal, typed
-from tests.support import ONGPU, git
+from tests.support import ONGPU, git, until
 
 
 def outputs(laptop, run):
@@ -116,6 +116,26 @@ def test_ls_reminds_of_it(laptop, fit_gpus):
     assert f"for 1h\n    fix: to work there: ongpu shell {held}" in listed.stderr
     laptop("cancel", held)
     assert "held" not in laptop("ls").stderr
+
+
+def test_a_run_that_crashed_before_any_output_gets_a_shell(laptop):
+    laptop.write({"a.py": "{}['label']"})
+    run = laptop.json("run", "a.py", status=1)["id"]
+    held = laptop("shell", "--yes", "-d", run).stdout.strip()
+    laptop.reaches(held, "running")
+    assert laptop("shell", held, "--", "cat", "a.py").stdout.strip() == "{}['label']"
+
+
+def test_why_a_run_waits_behind_the_users_own_shell(laptop, fit_gpus):
+    fit_gpus("a100")
+    held = hold(laptop)
+    run = laptop.detach("echo", "through")
+    until(lambda: laptop.json("status", run)["obstacle"])
+    found = laptop.json("why", run)["findings"][-1]
+    assert found["message"] == f"your own runs have GPUs on local: {held}"
+    assert f"ongpu rerun {run} --in {held}" in found["fix"]
+    laptop("cancel", run)
+    assert laptop("rerun", run, "--in", held).stdout == "through\n"
 
 
 def test_an_ended_run_is_offered_again(laptop, wheels):

@@ -133,6 +133,18 @@ def test_a_run_that_was_cut_short_is_told_how_to_go_on(laptop):
     assert laptop("rerun", run, "--from", run, "--", "--resume").stdout.split() == ["from", "7"]
 
 
+def test_another_experiments_checkpoint_is_not_offered(laptop):
+    script = "import sys; open('ckpt', 'r' if '--resume' in sys.argv else 'w')"
+    laptop.write({"a.py": script})
+    mine, other = (laptop.json("run", "a.py", lr)["id"] for lr in ("0.1", "0.001"))
+    for again in ((mine, "--", "--resume"), ()):  # the second repeats the first
+        missed = laptop.json("rerun", *again, status=1)["findings"][0]
+        assert missed["fix"] == f"run it again with --from {mine}"
+    missed = laptop.json("run", "a.py", "--resume", status=1)["findings"][0]
+    assert missed["message"].startswith(f"ckpt is an output of each of {other}, {mine}")
+    assert other not in missed["fix"]
+
+
 def test_a_crash_that_left_it_hanging_until_its_time_limit(laptop):
     laptop("run", "--time", "2s", "sh", "-c", "python3 -c 'import no_such'; sleep 99", status=143)
     found = laptop.json("why")["findings"]

@@ -105,6 +105,10 @@ def test_means_rank_the_settings_and_choose_the_best_run(laptop, monkeypatch):
 
     best = ("--from", f"{run}:best", "--data", f"m=run:{run}:best/model")
     assert laptop("run", *best, "cat", "model", "m").stdout == "b2b2"
+    assert laptop.json("status", f"{run}:best")["id"] == f"{run}_3"
+    laptop("pull", f"{run}:best", "--to", "../best")
+    assert (laptop.project.parent / "best/model").read_text() == "b2"
+    assert "not a sweep" in laptop.refusal("status", f"{run}_3:best")["message"]
     monkeypatch.setenv("ONGPU_HOME", str(laptop.home))
     job = ongpu.Job("true", folder=laptop.project, from_run=f"{run}:best")
     assert ongpu.submit(job).parents == [f"{run}_3"]

@@ -105,9 +105,7 @@ def wait(run: str | None) -> int:
 
 
 @click.command(cls=options.Command)
-@click.argument(
-    "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=options.complete_runs
-)
+@options.run_argument("runs", metavar="RUN...", nargs=-1, required=True)
 @options.as_json
 def cancel(runs: tuple[str, ...]) -> None:
     """Stop runs and free their GPUs. Their outputs are kept."""
@@ -138,7 +136,7 @@ def cancel(runs: tuple[str, ...]) -> None:
 
 
 @click.command(cls=options.Command)
-@click.argument("runs", metavar="[RUN]...", nargs=-1, shell_complete=options.complete_runs)
+@options.run_argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--older-than",
     metavar="TIME",

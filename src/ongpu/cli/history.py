@@ -8,7 +8,7 @@ import click
 from ongpu.cli import options
 from ongpu.cli.mode import Mode
 
-a_run = click.argument("run", shell_complete=options.complete_runs)
+a_run = options.run_argument("run")
 
 
 @click.command(cls=options.Command)
@@ -39,9 +39,7 @@ def note(run: str, text: str | None) -> None:
 
 
 @click.command(cls=options.Command)
-@click.argument(
-    "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=options.complete_runs
-)
+@options.run_argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option(
     "--metric",
     "metrics",
@@ -79,7 +77,7 @@ def compare(runs: tuple[str, ...], metrics: tuple[str, ...], as_csv: bool) -> No
 
 @click.command(cls=options.Command)
 @a_run
-@click.argument("other", metavar="[RUN]", required=False, shell_complete=options.complete_runs)
+@options.run_argument("other", metavar="[RUN]", required=False)
 @options.as_json
 def diff(run: str, other: str | None) -> None:
     """Show how two runs differ: code, arguments, packages and inputs.

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import contextlib
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +28,25 @@ def complete_sites(_: click.Context, __: click.Parameter, start: str) -> list[st
     from ongpu.sites import config
 
     return [name for name in config.names() if name.startswith(start)]
+
+
+def run_argument(name: str, **settings: Any) -> Callable[[F], F]:
+    """Declare an argument that names runs, which `SWEEP:best` does too."""
+
+    def named(run: str | None) -> str | None:
+        if not (run and run.endswith(":best")):
+            return run
+        from ongpu.cli.terminal import terminal
+        from ongpu.studies import best
+
+        return best.of(run.removesuffix(":best"), terminal())
+
+    def callback(context: click.Context, _: click.Parameter, given: Any) -> Any:
+        if context.resilient_parsing:  # a shell is completing the line
+            return given
+        return tuple(map(named, given)) if isinstance(given, tuple) else named(given)
+
+    return click.argument(name, shell_complete=complete_runs, callback=callback, **settings)
 
 
 def complete_runs(_: click.Context, __: click.Parameter, start: str) -> list[str]:
@@ -79,7 +100,7 @@ in_run = click.option(
     shell_complete=complete_runs,
     help="Run on the GPUs that this shell holds, with no queue.",
 )
-latest_run = click.argument("run", required=False, shell_complete=complete_runs)
+latest_run = run_argument("run", required=False)
 request = together(
     click.option("--gpus", metavar="[TYPE:]N", help="GPUs per node, like 2 or a100:2. Default: 1."),
     click.option("--gpu-memory", metavar="SIZE", help="The minimum memory of each GPU, like 40G."),
@@ -147,7 +168,7 @@ inputs = together(
         metavar="PATH=SOURCE",
         multiple=True,
         help="Give the run a file, folder, URL or bucket as an input at PATH. "
-        "hf://OWNER/NAME needs no PATH.",
+        "SOURCE#extract unpacks an archive. hf://OWNER/NAME needs no PATH.",
     ),
     click.option(
         "--from",
@@ -267,7 +288,7 @@ def job_of(given: dict[str, Any]) -> "Job":
             "with": stated.get("with_packages"),
         },
         parameters=pairs("--set", stated.get("parameters", ())),
-        data=pairs("--data", tuple(map(_with_a_path, stated.get("data", ())))),
+        data=_inputs(stated.get("data", ())),
         metrics={},
         secrets=stated.get("secret"),
         refresh=bool(stated.get("refresh")),
@@ -304,6 +325,24 @@ def columns_of(metrics: tuple[str, ...], mean_over: tuple[str, ...]) -> "Columns
     from ongpu.studies.table import Columns  # slow to import
 
     return Columns(metrics, mean_over)
+
+
+def _inputs(items: tuple[str, ...]) -> dict[str, Any]:
+    given = pairs("--data", tuple(map(_with_a_path, items)))
+    return {path: _with_its_options(source) for path, source in given.items()}
+
+
+def _with_its_options(source: str) -> Any:
+    """Read `FILE#extract` as a URL's options are read, unless a file has that very name."""
+    file, _, fragment = source.rpartition("#")
+    is_here = [os.path.exists(os.path.expanduser(name)) for name in (file, source)]
+    if is_here == [True, False] and fragment:
+        from ongpu.model.data import options_in
+        from ongpu.model.units import Invalid
+
+        with contextlib.suppress(Invalid):  # then it is refused as a file that is not there
+            return {"source": file, **options_in(fragment)}
+    return source
 
 
 def _with_a_path(item: str) -> str:

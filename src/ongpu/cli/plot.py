@@ -8,7 +8,7 @@ from ongpu.cli import options
 
 
 @click.command(cls=options.Command)
-@click.argument("runs", metavar="[RUN]...", nargs=-1, shell_complete=options.complete_runs)
+@options.run_argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--metric",
     "metrics",

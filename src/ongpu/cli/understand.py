@@ -34,14 +34,16 @@ def why(run: str | None, log: str | None) -> None:
     if log is None:
         from ongpu.cli import show
         from ongpu.runs.results import record_reader
-        from ongpu.runs.results.report import report_of
+        from ongpu.runs.results.report import own_runs_in_the_way, report_of
 
         if run and Path(run).is_file():
             raise refuse("no-such-run", f"{run} is a file", f"ongpu why --log {run}")
         with record_reader.find(run, terminal()) as handle:
             report = report_of(handle)
+            in_the_way = own_runs_in_the_way(handle, report.status)
             from_copy = record_reader.folder_of(handle)
         findings = [finding for finding in report.findings if finding.code != "over-requested"]
+        findings += in_the_way
         all_clear = show.all_clear(report.status)
         if findings and report.status.state == "cancelled" and not Mode.json:
             click.echo(f"{report.status.id} was cancelled")

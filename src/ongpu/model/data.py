@@ -82,13 +82,17 @@ def _split_options(where: str) -> tuple[str, dict[str, Any]]:
     if not re.match(r"(?!s3:|oci:)[\w+]+://", where):  # a file's or an object's name may have a #
         return where, {}
     where, _, fragment = where.partition("#")
+    return where, options_in(fragment)
+
+
+def options_in(fragment: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for key, _, text in (option.partition("=") for option in fragment.split("&") if option):
         if key not in _OPTIONS:
             raise Invalid(f"there is no option #{key}", choose_from(key, _OPTIONS))
         is_a_flag = key not in ("sha256", "ref")
         options.setdefault(key, _FLAGS.get(text.lower(), text) if is_a_flag else text)
-    return where, options
+    return options
 
 
 def source_of(table: Mapping[str, Any]) -> Source:

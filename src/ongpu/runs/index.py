@@ -20,6 +20,7 @@ class Entry(msgspec.Struct):
     last: Status | None = None
     format: int = 1
     from_run: Runs = None
+    rerun_of: str | None = None
     caller: str | None = None  # the hash of the API's token, if that submitted it
 
 

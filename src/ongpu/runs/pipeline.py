@@ -90,6 +90,7 @@ def submit(staged: list[Staged]) -> Handle:
 def _add_to_index(plan: RunPlan) -> None:
     caller = plan.ticket.caller if plan.ticket else None
     entry = index.Entry(plan.agent.site.address, from_run=plan.resolved.job.from_run, caller=caller)
+    entry.rerun_of = plan.resolved.rerun_of
     index.note(plan.run_id, entry, plan.resolved.home)
 
 

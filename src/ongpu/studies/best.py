@@ -21,8 +21,7 @@ def named_in(job: Job, progress: Progress) -> Job:
 
     @functools.cache
     def best_of(prefix: str) -> str:
-        with lookup.find(prefix) as sweep:
-            return _best_of(sweep, job.after, progress)
+        return of(prefix, progress, job.after)
 
     def in_an_input(source: Any) -> Any:
         if isinstance(source, Mapping):
@@ -33,6 +32,11 @@ def named_in(job: Job, progress: Progress) -> Job:
 
     runs = [re.sub(r"^(.+):best$", lambda x: best_of(x[1]), run) for run in each_of(job.from_run)]
     return replace(job, from_run=runs or None, data=in_an_input(job.data))
+
+
+def of(prefix: str, progress: Progress, after: str | None = None) -> str:
+    with lookup.find(prefix) as sweep:
+        return _best_of(sweep, after, progress)
 
 
 def _best_of(sweep: Handle, after: str | None, progress: Progress) -> str:

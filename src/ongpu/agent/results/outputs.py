@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, List, Optional
+from typing import TYPE_CHECKING, Dict, List
 
 from ..base import fs, trees, wire
 from ..base.call import Call
@@ -58,14 +58,16 @@ def listing(call: Call, run_id: str) -> "Outputs":
     }
 
 
-def made_by(call: Call, run_ids: List[str], paths: List[str]) -> Optional[List[str]]:
-    """Return the first of these runs that has one of the paths as an output, and that path."""
+def made_by(call: Call, run_ids: List[str], paths: List[str]) -> Dict[str, str]:
+    """Return those of the runs that have one of the paths as an output, each with that path."""
+    made = {}
     for run_id in run_ids:
         names = RunFolder(call.root, run_id).read("ended.json") or ()
         for path in paths:
             if path in names or any(name.startswith(path + "/") for name in names):
-                return [run_id, path]
-    return None
+                made[run_id] = path
+                break
+    return made
 
 
 def unfinished(call: Call, run_id: str, marks: Json) -> List[str]:

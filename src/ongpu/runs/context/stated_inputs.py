@@ -61,6 +61,8 @@ def faults(settings: Layer, root: Path, in_place: bool) -> Iterator[Finding]:
                 close := nearest(place.name, os.listdir(place.parent))
             ):
                 fix = f"did you mean {Path(source.where).with_name(close)}?"
+            if source.where.endswith("#extract") and os.path.exists(str(place).rpartition("#")[0]):
+                fix = 'in a job file, write { path = "FILE", extract = true }'
             yield error("bad-data", f"{path}: there is no {source.where} on this machine", fix)
         elif source.kind in ("bucket", "hub") and not extras.has(
             extra := source.where.partition(":")[0]

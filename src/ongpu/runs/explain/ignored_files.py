@@ -82,9 +82,23 @@ def _of_an_earlier_run(
     """By hand, the next command finds what the last one wrote. Here each run has its own folder."""
     runs = index.latest_first(project)
     earlier = runs[runs.index(run_id) + 1 :][:RECENT] if run_id in runs else []
-    made = agent.call(operations.outputs.made_by, run_ids=earlier, paths=paths)
-    if not made:
+    repeated = list(_repeated_by(run_id))
+    made = agent.call(operations.outputs.made_by, run_ids=[*repeated, *earlier], paths=paths)
+    # Another experiment's checkpoint has the same name, and would load without complaint.
+    makers = [x for x in repeated if x in made][:1] or [x for x in earlier if x in made]
+    if not makers:
         return None
-    maker, path = made
-    message = f"{path} is an output of {maker}, and each run starts without the others' outputs"
-    return error("file-not-shipped", message, f"run it again with --from {maker}", found.evidence)
+    who, fix = makers[0], f"run it again with --from {makers[0]}"
+    if makers[1:]:
+        who = f"each of {', '.join(makers)}"
+        fix = "run it again with --from and the one that you mean; `ongpu ls` shows their commands"
+    path = made[makers[0]]
+    message = f"{path} is an output of {who}, and each run starts without the others' outputs"
+    return error("file-not-shipped", message, fix, found.evidence)
+
+
+def _repeated_by(run_id: str) -> Iterator[str]:
+    """Yield the run of which this one is a rerun, the run of which that is one, and so on."""
+    while (entry := index.entry(run_id)) and entry.rerun_of:
+        run_id = entry.rerun_of
+        yield run_id

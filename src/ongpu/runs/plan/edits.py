@@ -73,6 +73,7 @@ def with_latest_code(before: ResolvedJob, run: Handle, force: bool) -> ResolvedJ
         # What `prepare` made is looked up anew, since it depends on the code.
         inputs_before={path: entry for path, entry in before.inputs_before.items() if path},
         start_before=before.start_before,
+        rerun_of=before.rerun_of,
         refresh=before.refresh,
         after=before.after,
         note=before.note,

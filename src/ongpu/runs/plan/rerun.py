@@ -127,6 +127,7 @@ def _as_it_was(run: Handle, changes: Job, arguments: tuple[str, ...]) -> Resolve
         msgspec.convert(loads(code), Code),
         Path(entry.project) if entry and entry.project else Project.find().root,
         sent=True,
+        rerun_of=run.id,
         had_an_environment=bool(first.environment),
         stats=msgspec.convert(loads(stats or b"{}"), Stats),
         before=None if changes.refresh else before,

@@ -106,6 +106,7 @@ class ResolvedJob:
     stated_environment: Layer = field(default_factory=dict)  # without the shell's variables
     sent: bool = False  # the code is an earlier run's, and on the site
     before: Before | None = None
+    rerun_of: str | None = None
     had_an_environment: bool = False  # the run that is run again
     after: str | None = None
     inputs_before: dict[str, Json] = field(default_factory=dict)  # as a rerun's first run had them

@@ -17,6 +17,7 @@ from ongpu.runs.explain import cause
 from ongpu.runs.explain.samples import Measured
 from ongpu.runs.track.describe import describe
 from ongpu.runs.track.handle import Handle
+from ongpu.runs.track.observe import listed
 
 MOST_MEMBERS = 20  # of a sweep, whose logs and samples are read
 _SEVERITIES = ("error", "warning", "info")
@@ -96,8 +97,30 @@ def waiting(status: Status) -> Finding:
         detail += f"; it is expected to start in {show_roughly(start - time.time())}"
     fix = None
     if status.obstacle == "busy":
-        fix = f"`ongpu gpus --on {status.site}` shows what is free; a smaller request starts sooner"
+        is_large = status.request and status.request.gpus > 1
+        less = "fewer GPUs or a shorter --time" if is_large else "a shorter --time"
+        fix = f"`ongpu gpus --on {status.site}` shows what is free; {less} may start sooner"
     return info(status.state, detail, fix)
+
+
+def own_runs_in_the_way(run: Handle, status: Status) -> list[Finding]:
+    """For a run that waits for GPUs, name the user's own runs that have some on its site."""
+    waits = status.state == "queued" and status.obstacle not in (None, "permanent")
+    if run.agent.reads_a_copy or not (waits and status.request and status.request.gpus):
+        return []
+    holders = [
+        other
+        for _, other in listed(run.agent, 1)
+        if other.state == "running" and not other.inside and other.request and other.request.gpus
+    ]
+    if not holders:
+        return []
+    fix = "to give their GPUs back: ongpu cancel RUN"
+    if shell := next((x for x in holders if "gpus-held" in [f.code for f in x.findings]), None):
+        fix = f"to run in your shell now: ongpu cancel {status.id}, and "
+        fix += f"ongpu rerun {status.id} --in {shell.id}; to end the shell: ongpu cancel {shell.id}"
+    names = ", ".join(other.id for other in holders[:10]) + ", ..." * (len(holders) > 10)
+    return [info("gpus-held", f"your own runs have GPUs on {status.site}: {names}", fix)]
 
 
 def _of_a_group(run: Handle, status: Status, reads_logs: bool) -> Report:

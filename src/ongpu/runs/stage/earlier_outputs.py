@@ -77,7 +77,8 @@ def _take_from(run_id: str, plan: RunPlan, gathered: _Gathered, progress: Progre
     own = Held(source, inheritance["work"], inheritance["outputs"], inheritance["is_live"])
     inherited, lost = ancestors.of(source, inheritance, plan.agent)
     offered = {name for held in (own, *inherited) for name in held.marks}
-    if not (offered or lost):
+    # A shell for a run that has crashed is of use also if that run wrote nothing.
+    if not (offered or lost or (resolved.rerun_of == source.id and resolved.job.serves)):
         _insist_on_some(source.id, inheritance, plan.force, progress)
     _say_what_is_edited(sorted(edited & offered), source.id, plan, progress)
     own, *inherited = (held.without(edited) for held in (own, *inherited))
