@@ -156,8 +156,12 @@ def test_a_run_that_waits(laptop, fit_gpus):
     first = laptop.detach("sleep", "999")
     laptop.reaches(first, "running")
     second = laptop.detach("true")
-    (finding,) = until(lambda: [x for x in laptop.json("why", second)["findings"] if x["fix"]])
-    assert (finding["code"], finding["severity"]) == ("queued", "info")
+    found = until(lambda: [x for x in laptop.json("why", second)["findings"] if x["fix"]])
+    assert [(x["code"], x["severity"]) for x in found] == [
+        ("queued", "info"),
+        ("gpus-held", "info"),
+    ]
+    assert found[1]["message"].endswith(first)
 
 
 def test_bad_input(laptop):
@@ -197,6 +201,7 @@ def test_slurm_s_queue_and_time_limit(beta):
     job = beta.reaches(first, "running")["scheduler_id"]
     second = beta.detach("--gpus", "a100:4", "true")
     until(lambda: "come free (Resources)" in beta("why", second).stdout)
+    assert f"your own runs have GPUs on beta: {first}" in beta("why", second).stdout
     beta.ssh(f"scontrol update job={job} endtime=now+1seconds")
     assert scheduler_s_word(beta, first) == ["time-limit"] * 2
 

@@ -105,7 +105,7 @@ def waiting(status: Status) -> Finding:
 
 def own_runs_in_the_way(run: Handle, status: Status) -> list[Finding]:
     """For a run that waits for GPUs, name the user's own runs that have some on its site."""
-    waits = status.state == "queued" and status.obstacle not in (None, "permanent")
+    waits = status.state == "queued" and status.obstacle == "busy"
     if run.agent.reads_a_copy or not (waits and status.request and status.request.gpus):
         return []
     holders = [
