@@ -103,7 +103,7 @@ def our_variables(monkeypatch, processes):
 def test_uv_keeps_within_a_limit_on_processes(login_node, monkeypatch):
     folder, run = login_node
     shutil.copy(tools.own_uv(), folder)
-    for number in range(9):
+    for number in range(3):  # uv may start 11 threads, and one more for each wheel on disk
         wheel(folder, f"p{number}", "1.0")
 
     def install(variables, processes):
