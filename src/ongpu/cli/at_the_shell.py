@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ongpu.agent.base.debug import ignoring
-from ongpu.cli import options, sessions
+from ongpu.cli import options, parsed, sessions
 from ongpu.cli.attach import attend
 from ongpu.cli.terminal import terminal
 from ongpu.interactive.link import Link
@@ -61,7 +61,7 @@ def _anew(
     if not (yes or sys.stdin.isatty()):
         fix = f"ongpu shell --yes {ended.id}, for a new job with its code, environment and outputs"
         raise refuse("no-such-run", has_ended, fix)
-    plan = plan_run(resolve_as_a_shell(ended, options.job_of(given), serves), ended.agent, force)
+    plan = plan_run(resolve_as_a_shell(ended, parsed.job_of(given), serves), ended.agent, force)
     question = f"Start a shell with its code, environment and outputs, on {plan.placed.request}?"
     if not (yes or click.confirm(f"{has_ended}. {question}", default=True, err=True)):
         raise refuse("no-such-run", has_ended, "ongpu shell, for one with today's code")

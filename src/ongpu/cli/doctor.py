@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "failed": ("FAILED", "red")}
@@ -30,7 +30,7 @@ def doctor(on: str | None, framework: str | None, **given: Any) -> int:
     from ongpu.sites import config
     from ongpu.sites.connection import Connection
 
-    job = options.job_of(given)
+    job = parsed.job_of(given)
     if framework:
         job = replace(job, environment={"packages": [framework]})
     checks = []

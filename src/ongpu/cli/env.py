@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 
@@ -31,7 +31,7 @@ def build(on: str | None, force: bool, **given: Any) -> None:
     from ongpu.sites import config
     from ongpu.sites.connection import Connection
 
-    job, out = options.job_of(given), terminal()
+    job, out = parsed.job_of(given), terminal()
     for member in config.load(on).members():
         agent = Connection(member)
         plan = plan_run(resolve_job(job, agent, force, needs_command=False), agent, force)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def status(
     from ongpu.cli.terminal import terminal
     from ongpu.runs.results import record_reader
 
-    asked = options.columns_of(metrics, mean_over)
+    asked = parsed.columns_of(metrics, mean_over)
     if run and is_foreign(run):
         from ongpu.cli import foreign
 

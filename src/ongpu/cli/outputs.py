@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 
@@ -61,7 +61,7 @@ def pull(
     from ongpu.runs.track import lookup
 
     run, patterns = _with_patterns(run, patterns)
-    asked = options.columns_of(metrics, mean_over)
+    asked = parsed.columns_of(metrics, mean_over)
     with lookup.find(run) as handle:
         current = handle.status()
         if follow and not current.is_final:

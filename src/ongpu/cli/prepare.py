@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,7 +25,7 @@ def init(on: str | None, **given: Any) -> None:
     from ongpu.cli.terminal import terminal
     from ongpu.runs.init import write
 
-    path = write(options.job_of(given), on, terminal())
+    path = write(parsed.job_of(given), on, terminal())
     shown = path.name if path.parent == Path.cwd() else path
     terminal().say(f"wrote {shown}; read it, then: ongpu run")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 from ongpu.cli.study import start_study
 
@@ -42,7 +42,7 @@ def run(
     from ongpu.runs import choosing
 
     offer_the_keyboard(detach, given["pdb"])
-    job = options.job_of(given)
+    job = parsed.job_of(given)
     if dry_run:
         return start(lambda: choosing.plans(job, on, force, terminal()), detach, dry_run)
     return submit_and_stay(
@@ -91,7 +91,7 @@ def rerun(
     from ongpu.studies.again import again
 
     offer_the_keyboard(detach, given["pdb"])
-    changes = options.job_of(given)
+    changes = parsed.job_of(given)
     with lookup.find(run) as first:
         repeat = again(first, changes, failed, force, Edits(arguments, latest_code), terminal())
         if isinstance(repeat, RunPlan):
@@ -121,12 +121,12 @@ def check(on: str | None, files: bool, **given: Any) -> int:
     if files:
         from ongpu.cli.files import list_files
 
-        return list_files(options.job_of(given), on)
+        return list_files(parsed.job_of(given), on)
     from ongpu.cli.terminal import print_json, terminal
     from ongpu.runs.choosing import plans
     from ongpu.runs.stage import import_trial, inferring
 
-    plan = plans(options.job_of(given), on, False, terminal(), checking=True)[0]
+    plan = plans(parsed.job_of(given), on, False, terminal(), checking=True)[0]
     if not plan.refusals:
         plan, doubt = inferring.completed(plan, terminal())
         plan = plan.with_notes([doubt] if doubt else [])

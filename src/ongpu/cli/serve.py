@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 
 
 @click.command(cls=options.Command)
@@ -49,7 +49,7 @@ def serve(jobs: tuple[str, ...], on: str | None, port: int, host: str, max_uploa
     from ongpu.web import guard, server
     from ongpu.web.service import Service
 
-    files = {x: Path(path).expanduser() for x, path in options.pairs("--job", jobs).items()}
+    files = {x: Path(path).expanduser() for x, path in parsed.pairs("--job", jobs).items()}
     if len(files) < len(jobs):
         raise refuse("bad-option", "--job: two jobs have one name", "give each its own")
     choosing.sites_of(on)

@@ -9,7 +9,7 @@ import click
 
 from ongpu.agent.rpc import operations
 from ongpu.agent.session.mux import aside
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.attach import attend
 from ongpu.cli.terminal import terminal
 from ongpu.interactive import notebook as jupyter
@@ -27,7 +27,7 @@ from ongpu.runs.track.handle import Handle
 
 
 def start(serves: Serves, on: str | None, force: bool, given: dict[str, Any]) -> Handle:
-    return launch(choosing.plans(options.job_of(given), on, force, terminal(), serves=serves))
+    return launch(choosing.plans(parsed.job_of(given), on, force, terminal(), serves=serves))
 
 
 def launch(ranked: list[RunPlan]) -> Handle:

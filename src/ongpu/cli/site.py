@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ongpu.agent.base.debug import ignoring
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 from ongpu.cli.mode import Mode
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def set_(name: str, changes: tuple[str, ...], default: bool) -> None:
         )
     config.require(name)
     if changes:
-        wanted = typed.changes(options.pairs("site set", changes))
+        wanted = typed.changes(parsed.pairs("site set", changes))
         if any(path[-1] == "root" and path[0] in ("root", "hosts") for path in wanted):
             from ongpu.runs.add_site import with_roots_checked
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ongpu.cli import options
+from ongpu.cli import options, parsed
 
 if TYPE_CHECKING:
     from ongpu.studies.scale import Study
@@ -84,7 +84,7 @@ def sweep(
 
     columns = Columns(metrics, mean_over)
     group = sweep.group_of(vary, columns, samples, sample_seed, max_parallel, pack)
-    job = options.job_of(given)
+    job = parsed.job_of(given)
     return start(lambda: sweep.plans(job, group, on, force, terminal()), detach, dry_run)
 
 
@@ -137,7 +137,7 @@ def scale(
         ranking.parse(metric)
     group = Group("scale", sizes.points(given, repeat), metric, warms_up=True)
     agent = Connection(config.load(on))
-    resolved = resolve_job(options.job_of(given | group.points[0]), agent, force)
+    resolved = resolve_job(parsed.job_of(given | group.points[0]), agent, force)
     if resolved.job.job_script:
         message = "a scaling study cannot run a job script, which starts its own processes"
         raise refuse("bad-option", message, "give the script's command itself")

@@ -6,12 +6,11 @@ penalty, and shut the address out while that is over 15 s. fail2ban counts five 
 
 import contextlib
 import fcntl
-import hashlib
 import math
-import os
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from ongpu.agent.base.debug import ignoring
 from ongpu.model.findings import refuse
@@ -53,8 +52,7 @@ def _records(site: Site) -> tuple[str, str]:
     """Name the records of refusals by the host itself, and by its proxy, which others may share."""
     own = str(site.ssh)
     proxy = " ".join(ssh.proxy_settings(site).values()) or own
-    first, second = (hashlib.sha256(os.fsencode(text)).hexdigest()[:16] for text in (own, proxy))
-    return f"logins/{first}", f"logins/{second}"
+    return f"logins/{home.key_of(Path(own))}", f"logins/{home.key_of(Path(proxy))}"
 
 
 @contextlib.contextmanager
